@@ -1,0 +1,1 @@
+"""The protocol's generated stubs. Run `make stubs` after changing a .proto file."""

@@ -1,0 +1,120 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TASK_UNSPECIFIED: _ClassVar[Task]
+    TASK_SEGMENT: _ClassVar[Task]
+    TASK_CLASSIFY: _ClassVar[Task]
+    TASK_MULTILABEL: _ClassVar[Task]
+    TASK_EMBED: _ClassVar[Task]
+
+class Blend(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    BLEND_UNSPECIFIED: _ClassVar[Blend]
+    BLEND_MEAN: _ClassVar[Blend]
+    BLEND_GAUSSIAN: _ClassVar[Blend]
+
+class Edge(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    EDGE_UNSPECIFIED: _ClassVar[Edge]
+    EDGE_SHIFT: _ClassVar[Edge]
+    EDGE_PAD: _ClassVar[Edge]
+
+class Tta(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TTA_UNSPECIFIED: _ClassVar[Tta]
+    TTA_NONE: _ClassVar[Tta]
+    TTA_FLIPS: _ClassVar[Tta]
+    TTA_D4: _ClassVar[Tta]
+
+class Pooling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    POOLING_UNSPECIFIED: _ClassVar[Pooling]
+    POOLING_FLATTEN: _ClassVar[Pooling]
+    POOLING_AVERAGE: _ClassVar[Pooling]
+    POOLING_MAX: _ClassVar[Pooling]
+TASK_UNSPECIFIED: Task
+TASK_SEGMENT: Task
+TASK_CLASSIFY: Task
+TASK_MULTILABEL: Task
+TASK_EMBED: Task
+BLEND_UNSPECIFIED: Blend
+BLEND_MEAN: Blend
+BLEND_GAUSSIAN: Blend
+EDGE_UNSPECIFIED: Edge
+EDGE_SHIFT: Edge
+EDGE_PAD: Edge
+TTA_UNSPECIFIED: Tta
+TTA_NONE: Tta
+TTA_FLIPS: Tta
+TTA_D4: Tta
+POOLING_UNSPECIFIED: Pooling
+POOLING_FLATTEN: Pooling
+POOLING_AVERAGE: Pooling
+POOLING_MAX: Pooling
+
+class Array(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Image(_message.Message):
+    __slots__ = ("file", "array")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    file: bytes
+    array: Array
+    def __init__(self, file: _Optional[bytes] = ..., array: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+
+class ModelVersion(_message.Message):
+    __slots__ = ("name", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("kind", "message")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: str
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Tiling(_message.Message):
+    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta")
+    TILE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    TILE_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    BLEND_FIELD_NUMBER: _ClassVar[int]
+    EDGE_FIELD_NUMBER: _ClassVar[int]
+    TTA_FIELD_NUMBER: _ClassVar[int]
+    tile_height: int
+    tile_width: int
+    stride: int
+    blend: Blend
+    edge: Edge
+    tta: Tta
+    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ...) -> None: ...
+
+class FeatureSettings(_message.Message):
+    __slots__ = ("layer", "pooling", "normalize")
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    POOLING_FIELD_NUMBER: _ClassVar[int]
+    NORMALIZE_FIELD_NUMBER: _ClassVar[int]
+    layer: str
+    pooling: Pooling
+    normalize: bool
+    def __init__(self, layer: _Optional[str] = ..., pooling: _Optional[_Union[Pooling, str]] = ..., normalize: bool = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""What both ends of the protocol need: arrays, settings and errors, to and from messages."""

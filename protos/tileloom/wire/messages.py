@@ -1,0 +1,87 @@
+"""Settings to and from messages."""
+
+from typing import Any
+
+from tileloom.v1 import evaluate_pb2, types_pb2
+from tileloom.wire.errors import InvalidSettings
+from tileloom.wire.settings import EvaluateSettings, FeatureSettings, Tiling
+
+# Protobuf's own bound, less room for the fields around the payload.
+LARGEST_MESSAGE = 2**31 - 2**20
+
+
+def enum_name(enum: Any, choice: str | None) -> str:
+    """The protocol's name for a choice: BLEND_MEAN for "mean"."""
+    return f"{enum.DESCRIPTOR.name}_{choice or 'unspecified'}".upper()
+
+
+def enum_choice(enum: Any, number: int) -> Any:
+    """The choice behind an enum's number, or None if it is unset."""
+    if number not in enum.values():
+        raise InvalidSettings(f"{number} is not a value of {enum.DESCRIPTOR.name}")
+    return enum.Name(number).split("_", 1)[1].lower() if number else None
+
+
+def optional(message: Any, field: str) -> Any:
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def tiling_to_message(tiling: Tiling) -> types_pb2.Tiling:
+    height, width = tiling.tile_size or (0, 0)
+    return types_pb2.Tiling(
+        tile_height=height,
+        tile_width=width,
+        stride=tiling.stride,
+        blend=enum_name(types_pb2.Blend, tiling.blend),
+        edge=enum_name(types_pb2.Edge, tiling.edge),
+        tta=enum_name(types_pb2.Tta, tiling.tta),
+    )
+
+
+def tiling_from_message(message: types_pb2.Tiling) -> Tiling:
+    tile = (message.tile_height, message.tile_width)
+    return Tiling(
+        tile=tile if any(tile) else None,
+        stride=message.stride or None,
+        blend=enum_choice(types_pb2.Blend, message.blend),
+        edge=enum_choice(types_pb2.Edge, message.edge),
+        tta=enum_choice(types_pb2.Tta, message.tta),
+    )
+
+
+def features_to_message(settings: FeatureSettings) -> types_pb2.FeatureSettings:
+    pooling = enum_name(types_pb2.Pooling, settings.pooling)
+    return types_pb2.FeatureSettings(layer=settings.layer, pooling=pooling, normalize=settings.normalize)
+
+
+def features_from_message(message: types_pb2.FeatureSettings) -> FeatureSettings:
+    pooling = enum_choice(types_pb2.Pooling, message.pooling) or "flatten"
+    return FeatureSettings(message.layer or None, pooling, message.normalize)
+
+
+def evaluate_to_message(settings: EvaluateSettings) -> evaluate_pb2.EvaluateSettings:
+    return evaluate_pb2.EvaluateSettings(
+        model=settings.model,
+        task=enum_name(types_pb2.Task, settings.task),
+        labels=settings.labels,
+        tiling=tiling_to_message(settings.tiling),
+        threshold=settings.threshold,
+        ignore=settings.ignore,
+        pictures=settings.pictures,
+        seed=settings.seed,
+        top_k=settings.top_k,
+    )
+
+
+def evaluate_from_message(message: evaluate_pb2.EvaluateSettings) -> EvaluateSettings:
+    return EvaluateSettings(
+        model=message.model or None,
+        task=enum_choice(types_pb2.Task, message.task),
+        labels=tuple(message.labels),
+        tiling=tiling_from_message(message.tiling),
+        threshold=optional(message, "threshold"),
+        ignore=message.ignore or None,
+        pictures=message.pictures,
+        seed=message.seed,
+        top_k=message.top_k or EvaluateSettings.top_k,
+    )

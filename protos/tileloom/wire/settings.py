@@ -1,0 +1,100 @@
+"""Settings that the client states and the server follows. None leaves the choice to the model."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tileloom.wire.errors import InvalidSettings
+
+Task = Literal["segment", "classify", "multilabel", "embed"]
+Blend = Literal["mean", "gaussian"]
+Edge = Literal["shift", "pad"]
+Tta = Literal["none", "flips", "d4"]
+Pooling = Literal["flatten", "average", "max"]
+
+UNKNOWN = "unknown"
+"""The answer when no class is chosen."""
+
+_LARGEST_COUNT = 2**31 - 1
+
+
+def check_choice(name: str, value: str | None, choices: object) -> None:
+    if value is not None and value not in get_args(choices):
+        raise InvalidSettings(f"{name} must be one of {', '.join(get_args(choices))}; got {value!r}")
+
+
+def check_count(name: str, value: int | None, least: int = 1, most: int = _LARGEST_COUNT) -> None:
+    if value is not None and not least <= value <= most:
+        bound = f"at least {least}" if value < least else f"at most {most:,}"
+        raise InvalidSettings(f"{name} must be {bound}; got {value}")
+
+
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InvalidSettings(f"the threshold is a probability, from 0 to 1; got {threshold}")
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """Height and width from "N" or "HxW"."""
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.strip().isdecimal() and int(side) for side in sides):
+        raise InvalidSettings(f"a size is N or HxW, in pixels; got {text!r}")
+    return int(sides[0]), int(sides[-1])
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How an image is cut into tiles. Sizes are in pixels; a tile is a side or (height, width)."""
+
+    tile: int | tuple[int, int] | None = None
+    stride: int | None = None
+    blend: Blend | None = None
+    edge: Edge | None = None
+    tta: Tta | None = None
+
+    def __post_init__(self) -> None:
+        for side in self.tile_size or ():
+            check_count("the tile", side)
+        check_count("the stride", self.stride)
+        check_choice("blend", self.blend, Blend)
+        check_choice("edge", self.edge, Edge)
+        check_choice("tta", self.tta, Tta)
+
+    @property
+    def tile_size(self) -> tuple[int, int] | None:
+        return (self.tile, self.tile) if isinstance(self.tile, int) else self.tile
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    """Which layer to read, and how its values become a vector."""
+
+    layer: str | None = None
+    pooling: Pooling = "flatten"
+    normalize: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("pooling", self.pooling, Pooling)
+
+
+@dataclass(frozen=True)
+class EvaluateSettings:
+    """What to score and how. evaluate.proto describes each field."""
+
+    model: str | None = None
+    task: Task | None = None
+    labels: tuple[str, ...] = ()
+    tiling: Tiling = Tiling()
+    threshold: float | None = None
+    ignore: str | None = None
+    pictures: int = 0
+    seed: int = 0
+    top_k: int = 5
+
+    def __post_init__(self) -> None:
+        check_choice("task", self.task, Task)
+        check_threshold(self.threshold)
+        check_count("pictures", self.pictures, 0, 100)
+        check_count("the seed", self.seed, 0)
+        check_count("top-k", self.top_k)
+        if len(set(self.labels)) < len(self.labels):
+            raise InvalidSettings("two labels have the same name")

@@ -1,0 +1,40 @@
+"""Errors to and from gRPC statuses and per-item messages."""
+
+from typing import Any
+
+import grpc
+
+from tileloom.v1 import types_pb2
+from tileloom.wire.errors import KINDS, DeadlineExceeded, LimitExceeded, TileloomError, Unavailable
+
+_KIND_KEY = "tileloom-error"
+# A status travels in a header, and gRPC drops headers of 8 KiB; a character can take 12 bytes there.
+_LONGEST_DETAILS = 640
+
+
+def to_status(error: TileloomError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str]]]:
+    """The code, details and trailing metadata that end a failed call."""
+    return grpc.StatusCode[error.status], str(error)[:_LONGEST_DETAILS], ((_KIND_KEY, error.kind),)
+
+
+def from_status(call: Any, address: str) -> TileloomError:
+    """The error behind a failed call, blocking or asynchronous."""
+    code, details = call.code(), call.details() or ""
+    for key, value in call.trailing_metadata() or ():
+        if key == _KIND_KEY:
+            return KINDS.get(value, TileloomError)(details)
+    if code == grpc.StatusCode.UNAVAILABLE:
+        return Unavailable(f"no answer from {address}; is `tileloom serve` running there? ({details})")
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return DeadlineExceeded("the call did not finish within its timeout")
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+        return LimitExceeded(f"{details}; raise the server's limit with --max-bytes or TILELOOM_MAX_BYTES")
+    return TileloomError(f"{code.name}: {details}")
+
+
+def error_to_message(error: TileloomError) -> types_pb2.Error:
+    return types_pb2.Error(kind=error.kind, message=str(error))
+
+
+def error_from_message(message: types_pb2.Error) -> TileloomError:
+    return KINDS.get(message.kind, TileloomError)(message.message)
