@@ -1,0 +1,1 @@
+"""The Evaluate stream: joins inference to scoring, task by task."""

@@ -1,0 +1,181 @@
+"""Evaluate for segmentation, of a served model or of ready predictions."""
+
+import math
+import threading
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from tileloom.server.evaluation.records import Example, ItemResult, Row, Summary, Thumbnails
+from tileloom.server.evaluation.worst import Worst
+from tileloom.server.imaging.decode import Picture
+from tileloom.server.imaging.files import Array, check_array, describe, size_of
+from tileloom.server.imaging.masks import Mask, read_mask
+from tileloom.server.imaging.render import MOST_CLASSES, mask_panels, thumbnail
+from tileloom.server.inference.batcher import Caller
+from tileloom.server.inference.engine import Engine
+from tileloom.server.inference.model import Model
+from tileloom.server.inference.segment import Scene, Segmenter, choose_threshold, decide
+from tileloom.server.inference.tiling import plan_tiling
+from tileloom.server.scoring.pixels import PixelCounts, PixelTally
+from tileloom.server.scoring.ready import as_probabilities
+from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError, listing
+from tileloom.wire.settings import EvaluateSettings
+
+_THUMBNAIL_SIDE = 600
+
+
+@dataclass(frozen=True)
+class _Case:
+    """An example whose masks are read, with scores as `Segmenter.run` gives them, or a hard mask."""
+
+    example: Example
+    truth: Mask
+    region: Mask | None
+    prediction: Array | Mask
+
+
+def _ignored_value(text: str | None, labels: tuple[str, ...]) -> int | None:
+    if text is None:
+        return None
+    if text in labels:
+        return labels.index(text)
+    if not text.removeprefix("-").isdecimal():
+        raise InvalidSettings(f"cannot ignore {text!r}: give a mask value, or one of {listing(labels)}")
+    return int(text)
+
+
+class SegmentationEvaluation:
+    def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings) -> None:
+        self._engine, self._settings = engine, settings
+        self._classes = len(settings.labels)
+        if self._classes > MOST_CLASSES:
+            raise InvalidSettings(f"a mask holds at most {MOST_CLASSES} classes; got {self._classes} labels")
+        self._ignore = _ignored_value(settings.ignore, settings.labels)
+        stored = model.manifest.threshold if model else None
+        self._threshold = choose_threshold(settings.threshold, stored, self._classes)
+        self._plan = plan_tiling(settings.tiling, model.manifest) if model else None
+        self._segmenter = None
+        if model and self._plan:
+            self._segmenter = Segmenter(engine, model, self._plan, Caller(live=False))
+        self.window = 2 + len(engine.devices)
+
+        self._adding = threading.Lock()
+        self._tally = PixelTally(settings.labels)
+        self._worst = Worst[Thumbnails](settings.pictures)
+        # Exact sums, so that the means do not depend on the order in which images finish.
+        self._sums: dict[str, Fraction] = defaultdict(Fraction)
+        self._defined: dict[str, int] = defaultdict(int)
+        self._cut = 0
+        self._tiles = 0
+
+    async def score(self, examples: list[Example]) -> list[ItemResult]:
+        return [ItemResult(example.index, example.id, await self._score(example)) for example in examples]
+
+    async def _score(self, example: Example) -> Row | TileloomError:
+        offload = self._engine.offload
+        try:
+            if not self._segmenter:
+                return await offload(lambda: self._count(self._read_ready(example)))
+            scene, truth = await offload(self._prepare, self._segmenter, example)
+            scores, tiles = await self._segmenter.run(scene)
+            self._tiles += tiles
+            return await offload(self._count, _Case(example, truth, scene.region, scores))
+        except TileloomError as error:
+            return type(error)(str(error))
+
+    def _read_truth(self, example: Example, size: tuple[int, int] | None) -> Mask:
+        data = example.need("truth_mask")
+        return read_mask(data, "truth mask", self._classes, self._engine.limits, size, self._ignore)
+
+    def _prepare(self, segmenter: Segmenter, example: Example) -> tuple[Scene, Mask]:
+        scene = segmenter.prepare(segmenter.open(example.need("image")), example.region)
+        return scene, self._read_truth(example, scene.size)
+
+    def _read_ready(self, example: Example) -> _Case:
+        data, limits = example.need("prediction"), self._engine.limits
+        prediction: Array | Mask
+        if isinstance(data, np.ndarray) and data.dtype.kind == "f":
+            prediction = self._read_scores(check_array(data, "prediction", limits))
+            size = size_of(data)
+        else:
+            prediction = read_mask(data, "prediction", self._classes, limits, None)
+            size = size_of(prediction.ids)
+        truth = self._read_truth(example, None)
+        if size_of(truth.ids) != size:
+            raise InvalidInput(
+                f"the truth mask is {describe(size_of(truth.ids))}, but the prediction is {describe(size)}"
+            )
+        region = None if example.region is None else read_mask(example.region, "region", 2, limits, size)
+        return _Case(example, truth, region, prediction)
+
+    def _read_scores(self, array: Array) -> Array:
+        if array.shape[2] not in ({1, 2} if self._classes == 2 else {self._classes}):
+            raise InvalidInput(
+                f"the prediction's shape is {array.shape}, but {self._classes} classes need "
+                f"(height, width, {self._classes})"
+            )
+        scores = as_probabilities(array).transpose(2, 0, 1)
+        if len(scores) == 2 and np.abs(scores[0] + scores[1] - 1).max() > 0.02:
+            raise InvalidInput("the prediction's two channels do not add up to 1; give the second alone")
+        return scores[-1:] if self._classes == 2 else scores
+
+    def _count(self, case: _Case) -> Row:
+        truth, prediction = case.truth, case.prediction
+        scored = case.region.ids.view(bool) if case.region else None
+        if truth.ignored is not None:
+            scored = ~truth.ignored if scored is None else scored & ~truth.ignored
+
+        def pick(plane: Array) -> Array:
+            return plane.ravel() if scored is None else plane[scored]
+
+        if isinstance(prediction, Mask):
+            predicted, planes = prediction.ids, None
+        else:
+            predicted, planes = decide(prediction, self._threshold), [pick(plane) for plane in prediction]
+        counts = PixelCounts.of(pick(truth.ids), pick(predicted), planes, self._classes)
+        row: Row = {name: float(value) for name, value in counts.metrics().items()}
+        cut = any(isinstance(mask, Mask) and mask.cut for mask in (truth, case.region, prediction))
+
+        rank = (math.inf if math.isnan(row["f1"]) else row["f1"], case.example.index)
+        with self._adding:
+            wanted = self._worst.wants(rank)
+        picture = self._render(case, predicted, scored) if wanted else None
+        with self._adding:
+            self._tally.add(case.example.index, counts)
+            self._cut += cut
+            for name, value in row.items():
+                self._sums[name] += 0 if math.isnan(value) else Fraction(value)
+                self._defined[name] += not math.isnan(value)
+            if picture:
+                self._worst.offer(rank, picture)
+        row["pixels"] = counts.confusion.sum()
+        if self._classes == 2:
+            row |= dict(zip(("tn", "fp", "fn", "tp"), counts.confusion.ravel(), strict=True))
+        return row | {"cut_at_half": cut}
+
+    def _render(self, case: _Case, predicted: Array, scored: Array | None) -> Thumbnails:
+        if case.region:
+            predicted = predicted * case.region.ids
+        panels = mask_panels(case.truth.ids, predicted, scored, self._classes, _THUMBNAIL_SIDE)
+        if case.example.image is not None:
+            pixels = Picture(case.example.image, self._engine.limits).decode(None)
+            panels["image"] = thumbnail(pixels.values, _THUMBNAIL_SIDE)
+        return Thumbnails(case.example.index, panels)
+
+    async def summarize(self) -> Summary:
+        figures = await self._engine.offload(self._tally.summary, self._settings.seed)
+        notes = []
+        if self._cut:
+            notes.append(
+                f"{self._cut} of the items had a mask with soft edges or JPEG noise, cut at half range."
+            )
+        if not self._tally.has_scores:
+            notes.append("Hard masks are among the predictions, so curves and their areas are undefined.")
+        means = {name: float(self._sums[name] / n) if n else None for name, n in self._defined.items()}
+        tiling = asdict(self._plan.settings()) if self._plan else {}
+        settings = {"threshold": self._threshold, **tiling}
+        figures |= {"per_item_mean": means, "tiles": self._tiles, "notes": notes, "settings": settings}
+        return Summary(figures, self._worst.items())

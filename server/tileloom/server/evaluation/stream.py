@@ -1,0 +1,86 @@
+"""One Evaluate stream: settings, then examples; results as they finish, then the report."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+
+from tileloom.server.evaluation.classification import ClassificationEvaluation
+from tileloom.server.evaluation.records import Evaluation, Example, ItemResult, Summary
+from tileloom.server.evaluation.segmentation import SegmentationEvaluation
+from tileloom.server.inference.engine import Engine
+from tileloom.server.inference.model import Model
+from tileloom.wire.errors import InvalidSettings
+from tileloom.wire.settings import EvaluateSettings, Tiling
+
+
+def _complete(settings: EvaluateSettings, model: Model | None) -> EvaluateSettings:
+    """The settings, with the task and labels that the model gives them."""
+    if model:
+        model.require(settings.task or model.manifest.task)
+        labels = model.manifest.class_names
+        if settings.labels and len(settings.labels) != len(labels):
+            raise InvalidSettings(
+                f"{len(settings.labels)} labels were given, but {model.name} has {len(labels)}"
+            )
+        settings = replace(settings, task=model.manifest.task, labels=settings.labels or labels)
+    elif not settings.task or len(settings.labels) < (1 if settings.task == "multilabel" else 2):
+        raise InvalidSettings("scoring ready predictions needs a task, and a label for each class")
+    if settings.tiling != Tiling() and not (model and settings.task == "segment"):
+        raise InvalidSettings("tiling applies only where a segmentation model is run")
+    return settings
+
+
+def _begin(engine: Engine, model: Model | None, settings: EvaluateSettings) -> Evaluation:
+    if settings.task == "segment":
+        return SegmentationEvaluation(engine, model, settings)
+    return ClassificationEvaluation(engine, model, settings)
+
+
+async def evaluate(
+    engine: Engine,
+    model: Model | None,
+    settings: EvaluateSettings,
+    messages: AsyncIterator[list[Example]],
+    send: Callable[[list[ItemResult]], Awaitable[None]],
+) -> Summary:
+    """Score a bounded number of messages at once, so that a fast sender waits instead of filling memory."""
+    started = time.perf_counter()
+    settings = _complete(settings, model)
+    evaluation = _begin(engine, model, settings)
+    room, sending = asyncio.Semaphore(evaluation.window), asyncio.Lock()
+    count = 0
+
+    async def score(examples: list[Example]) -> None:
+        nonlocal count
+        results = await evaluation.score(examples)
+        count += sum(isinstance(result.outcome, dict) for result in results)
+        async with sending:
+            await send(results)
+        room.release()
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            async for examples in messages:
+                await room.acquire()
+                tasks.create_task(score(examples))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+    summary = await evaluation.summarize()
+    report = {
+        "task": settings.task,
+        "count": count,
+        "labels": settings.labels,
+        "notes": [],
+        **summary.figures,
+    }
+    report["settings"] |= {"ignore": settings.ignore, "seed": settings.seed}
+    report["model"] = {} if not model else {
+        "name": model.name,
+        "version": model.version,
+        "device": model.device,
+        "preprocess": model.manifest.preprocess,
+    }  # fmt: skip
+    report["seconds"] = time.perf_counter() - started
+    return Summary(report, summary.pictures)

@@ -1,0 +1,1 @@
+"""Running models: sessions, batching, tiling and the three tasks."""

@@ -1,0 +1,93 @@
+"""A model that is loaded, warmed and ready for requests."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from tileloom.server.imaging.files import Array, Size
+from tileloom.server.inference.device import Device
+from tileloom.server.inference.session import Session
+from tileloom.server.inference.tiling import plan_tiling
+from tileloom.server.models.folder import read_model
+from tileloom.server.models.graphs import cut_at
+from tileloom.server.models.manifest import Layer
+from tileloom.server.models.tensors import to_input, to_maps
+from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, Unavailable, listing
+from tileloom.wire.settings import Task, Tiling
+
+OUTPUT_LAYER = "output"
+"""Every model that takes whole images offers its own output as a layer."""
+_LAYER_SESSIONS = 4
+
+
+class Model:
+    """A call that holds a model keeps it alive, so it sees one version throughout."""
+
+    def __init__(self, folder: Path, devices: Sequence[Device]) -> None:
+        stored = read_model(folder)
+        self.name, self.version, self.manifest = stored.name, stored.version, stored.manifest
+        self.device = ",".join(map(str, devices))
+        self.preprocess = self.manifest.preprocessor()
+        output = self.manifest.output
+        self.layers = dict(self.manifest.layers)
+        if self.manifest.task != "segment":
+            self.layers.setdefault(OUTPUT_LAYER, Layer(tensor=output.name, shape=(output.channels,)))
+        self.session = Session(self.name, stored.graph, self.manifest.input, output.name, devices)
+        self._folder, self._devices = folder, devices
+        self._cutting = threading.Lock()
+        self._layer_session = lru_cache(_LAYER_SESSIONS)(self._open_layer)
+        self._check_output()
+
+    @property
+    def size(self) -> Size:
+        """The input size of a whole image, or of a default tile."""
+        return self.manifest.input.size or plan_tiling(Tiling(), self.manifest).tile
+
+    @property
+    def feature_layer(self) -> str:
+        return self.manifest.feature_layer or OUTPUT_LAYER
+
+    def blank(self, size: Size) -> Array:
+        """An input tensor of one empty image."""
+        return to_input(np.zeros((1, *size, self.manifest.input.channels), np.float32), self.manifest.input)
+
+    def require(self, *tasks: Task) -> None:
+        if self.manifest.task not in tasks:
+            raise InvalidSettings(
+                f"the task of {self.name} is {self.manifest.task}, and this call needs {' or '.join(tasks)}"
+            )
+
+    def layer(self, name: str) -> Layer:
+        if name not in self.layers:
+            raise NotFound(
+                f"{self.name} has no layer {name[:80]!r}; from its output back, it has "
+                f"{listing(reversed(self.layers))} (`tileloom models` lists them all)"
+            )
+        return self.layers[name]
+
+    def session_for(self, layer: Layer) -> Session:
+        """A session that computes nothing past the layer. The first call for a layer blocks to make it."""
+        if layer.tensor == self.manifest.output.name:
+            return self.session
+        with self._cutting:
+            return self._layer_session(layer.tensor)
+
+    def _open_layer(self, tensor: str) -> Session:
+        stored = read_model(self._folder)
+        if stored.version != self.version:
+            raise Unavailable(f"the folder of {self.name} has changed since it was loaded")
+        session = Session(self.name, cut_at(stored.graph, tensor), self.manifest.input, tensor, self._devices)
+        session.warm_up(self.blank(self.size))
+        return session
+
+    def _check_output(self) -> None:
+        output, spec = self.session.warm_up(self.blank(self.size)), self.manifest.output
+        if self.manifest.task == "segment":
+            to_maps(output, spec, plan_tiling(Tiling(), self.manifest).tile)
+        elif output.size != spec.channels:
+            raise InvalidInput(
+                f"{self.name} gives {output.size} values an image, but output.channels is {spec.channels}"
+            )

@@ -1,0 +1,65 @@
+"""One ONNX graph, ready to run on each device."""
+
+import bisect
+import logging
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from tileloom.server.imaging.files import Array
+from tileloom.server.inference.device import Device
+from tileloom.server.models.manifest import Input
+from tileloom.wire.errors import InvalidInput, ModelFailure
+
+log = logging.getLogger(__name__)
+
+_batch_sizes = cache(Device.batch_sizes)
+
+
+class Session:
+    """Maps a batch of the model's input tensor to one output tensor."""
+
+    def __init__(self, name: str, graph: bytes, spec: Input, output: str, devices: Sequence[Device]) -> None:
+        self.name = name
+        self._spec = spec
+        self._outputs = [output]
+        self._device = devices[0]
+        try:
+            self._sessions = [device.open_session(graph) for device in devices]
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise InvalidInput(f"onnxruntime cannot load the model {name}: {error}") from None
+
+    def batch_sizes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The sizes that batches of inputs of this shape are padded to, smallest first."""
+        if self._spec.batch:
+            return (self._spec.batch,)
+        return _batch_sizes(self._device, math.prod(shape) // self._spec.channels)
+
+    def run(self, batch: Array, device: int = 0) -> Array:
+        count = len(batch)
+        sizes = self.batch_sizes(batch.shape[1:])
+        padding = sizes[bisect.bisect_left(sizes, count)] - count
+        if padding:
+            batch = np.concatenate([batch, np.zeros((padding, *batch.shape[1:]), batch.dtype)])
+        try:
+            output: Array = self._sessions[device].run(self._outputs, {self._spec.name: batch})[0]
+        except Exception as error:
+            log.error("%s failed on a batch of %s: %s", self.name, batch.shape, error)
+            # onnxruntime puts its own source paths before the cause.
+            cause = str(error).strip().rsplit(") ", 1)[-1]
+            raise ModelFailure(
+                f"{self.name} cannot run an input of shape {batch.shape[1:]}: {cause}"
+            ) from None
+        if len(output) != len(batch):
+            raise ModelFailure(f"{self.name} gave {len(output)} results for {len(batch)} inputs")
+        return output[:count]
+
+    def warm_up(self, example: Array) -> Array:
+        """Run each batch size that costs a search for kernels. Returns the output for the one example."""
+        sizes = self.batch_sizes(example.shape[1:]) if self._device.pads_batches else (1,)
+        for device in range(len(self._sessions)):
+            for size in reversed(sizes):  # Largest first, so that the memory arena grows once.
+                output = self.run(np.repeat(example, size, axis=0), device)
+        return output[:1]

@@ -1,0 +1,160 @@
+"""Scoring classification, with one label for each item or any number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tileloom.server.scoring import counts
+from tileloom.server.scoring.curves import areas, best_f1, curve_points
+from tileloom.server.scoring.histogram import Array, Histogram, to_keys
+from tileloom.server.scoring.intervals import Resampler, group_of, stack_classes
+
+_EPSILON = float(np.finfo(np.float32).eps)
+_MOST_CURVES = 10
+_CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Arrays of (items, classes)."""
+
+    truth: Array
+    scores: Array
+    """float32, within 0..1."""
+    chosen: Array
+    multilabel: bool = False
+
+    @property
+    def normalized(self) -> bool:
+        """Whether the scores can be read as probabilities."""
+        return self.multilabel or bool(np.allclose(self.scores.sum(axis=1), 1, atol=0.02))
+
+    def item_figures(self, top_k: int) -> dict[str, Array]:
+        """The figures that are a mean over items, for each item."""
+        if self.multilabel:
+            right = np.where(self.truth, self.scores, 1 - self.scores.astype(np.float64))
+            wrong = self.truth != self.chosen
+            exact = ~wrong.any(axis=1)
+            loss = _surprise(right).sum(axis=1)
+            return {
+                "accuracy": exact,
+                "exact_match": exact,
+                "error_rate": wrong.mean(axis=1),
+                "cross_entropy": loss,
+            }
+        right, classes = self.scores[self.truth][:, None], self.truth.shape[1]
+        earlier = np.arange(classes) < self.truth.argmax(axis=1)[:, None]
+        rank = ((self.scores > right) | ((self.scores == right) & earlier)).sum(axis=1)
+        undefined = np.full(len(rank), np.nan)
+        return {
+            "top_k_accuracy": rank < top_k if top_k < classes else undefined,
+            "log_loss": _surprise(right[:, 0]) if self.normalized else undefined,
+        }
+
+    def class_counts(self, rows: Array | slice = slice(None)) -> Array:
+        truth, chosen = self.truth[rows], self.chosen[rows]
+        return counts.from_totals(
+            (truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0), len(truth)
+        )
+
+    def confusion(self) -> Array:
+        """With a last column for "unknown" if any item is. Multi-label: summed over labels."""
+        if self.multilabel:
+            tp, fp, fn, tn = self.class_counts().sum(axis=0)
+            return np.array([[tn, fp], [fn, tp]])
+        classes, known = self.truth.shape[1], self.chosen.any(axis=1)
+        predicted = np.where(known, self.chosen.argmax(axis=1), classes)
+        matrix = counts.confusion_matrix(self.truth.argmax(axis=1), predicted, classes + 1)
+        return matrix[:classes, : classes + (not known.all())]
+
+
+def _surprise(probabilities: Array) -> Array:
+    loss: Array = -np.log(np.clip(probabilities.astype(np.float64), _EPSILON, 1 - _EPSILON))
+    return loss
+
+
+def class_figures(totals: Array, found: dict[str, Array]) -> dict[str, Array]:
+    """Rates and areas for each class. A class with no test items is undefined, not zero."""
+    present = counts.support(totals) > 0
+    return {name: np.where(present, v, np.nan) for name, v in (counts.class_rates(totals) | found).items()}
+
+
+def overall_figures(totals: Array, per_class: dict[str, Array], multilabel: bool) -> dict[str, Array]:
+    figures = counts.headline(per_class, totals, multilabel)
+    if not multilabel:
+        figures["balanced_accuracy"] = counts.mean_defined(per_class["recall"])
+    for name in ("precision", "recall", "f1"):
+        figures[f"macro_{name}"] = counts.mean_defined(per_class[name])
+        figures[f"weighted_{name}"] = counts.mean_defined(per_class[name], counts.support(totals))
+    return figures
+
+
+def calibration(predictions: Predictions) -> tuple[float, dict[str, Array] | None]:
+    """The expected calibration error, and its bins: of the best score, or of every multi-label score."""
+    if not predictions.normalized or not len(predictions.scores):
+        return np.nan, None
+    scores, right = predictions.scores, predictions.truth
+    if not predictions.multilabel:
+        scores, right = scores.max(axis=1), right[np.arange(len(right)), scores.argmax(axis=1)]
+    bins = np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1].searchsorted(scores.ravel())
+    count = np.bincount(bins)
+    stated, observed = (np.bincount(bins, values.ravel())[count > 0] for values in (scores, right))
+    count = count[count > 0]
+    error = float(np.abs(stated - observed).sum() / count.sum())
+    return error, {"confidence": stated / count, "accuracy": observed / count, "count": count}
+
+
+def summarize(
+    predictions: Predictions, labels: Sequence[str], top_k: int, seed: int, units: Array | None = None
+) -> dict[str, Any]:
+    """The report's figures. Items of one unit, numbered from 0, are resampled together; by default each alone."""
+    truth, scores = predictions.truth, predictions.scores
+    histograms = [Histogram.of(scores[:, i], truth[:, i], len(scores) + 1) for i in range(len(labels))]
+    totals, items = predictions.class_counts(), predictions.item_figures(top_k)
+    per_class = class_figures(totals, stack_classes([areas(histogram) for histogram in histograms]))
+    metrics = overall_figures(totals, per_class, predictions.multilabel)
+    metrics |= {name: counts.ratio(values.sum(), len(values)) for name, values in items.items()}
+    error, reliability = calibration(predictions)
+    binary = len(labels) == 2 and not predictions.multilabel
+    if len(labels) > _MOST_CURVES:
+        curves = curve_points("all classes, pooled", Histogram.of(scores.ravel(), truth.ravel()))
+    else:
+        curves = [c for i in range(binary, len(labels)) for c in curve_points(labels[i], histograms[i])]
+    units = np.arange(len(truth)) if units is None else units
+    return {
+        "metrics": metrics | {"calibration_error": error},
+        "intervals": _intervals(predictions, histograms, items, units, seed) if len(truth) else {},
+        "confusion": predictions.confusion(),
+        "per_class": [
+            {
+                "label": label,
+                **{name: values[index] for name, values in per_class.items()},
+                "support": counts.support(totals)[index],
+                **dict(zip(("tp", "fp", "fn", "tn"), totals[index], strict=True)),
+            }
+            for index, label in enumerate(labels)
+        ],
+        "best_f1": best_f1(histograms[1]) if binary else None,
+        "curves": curves,
+        "calibration": reliability,
+    }
+
+
+def _intervals(
+    predictions: Predictions, histograms: list[Histogram], items: dict[str, Array], units: Array, seed: int
+) -> dict[str, list[float] | None]:
+    _, group, sizes = np.unique(group_of(units), return_inverse=True, return_counts=True)
+    resampler = Resampler(len(sizes), seed)
+    totals = resampler.sums(np.stack([predictions.class_counts(group == g) for g in range(len(sizes))]))
+    found = [
+        resampler.areas(histogram, group, to_keys(scores), ~truth, truth)
+        for histogram, scores, truth in zip(
+            histograms, predictions.scores.T, predictions.truth.T, strict=True
+        )
+    ]
+    drawn = overall_figures(totals, class_figures(totals, stack_classes(found)), predictions.multilabel)
+    for name, values in items.items():
+        drawn[name] = resampler.sums(np.bincount(group, values)) / resampler.sums(sizes)
+    return resampler.intervals(drawn)

@@ -1,0 +1,117 @@
+"""Scoring segmentation. What is kept of an image is counts, so memory does not grow with its pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tileloom.server.scoring import counts
+from tileloom.server.scoring.curves import AREAS, areas, best_f1, curve_points
+from tileloom.server.scoring.histogram import Array, Histogram, merge
+from tileloom.server.scoring.intervals import RESAMPLES, Resampler, group_of, stack_classes
+
+_GROUP_BINS = 1024
+_MOST_CURVES = 10
+
+
+@dataclass(frozen=True)
+class PixelCounts:
+    """One image, or the sum of several."""
+
+    confusion: Array
+    histograms: list[Histogram] | None
+    """One for each class, or the second's alone where there are two. None for a hard mask."""
+
+    @classmethod
+    def of(
+        cls, truth: Array, predicted: Array, scores: Sequence[Array] | None, classes: int
+    ) -> "PixelCounts":
+        """For the ids and scores of the pixels that count, each of one dimension."""
+        confusion = counts.confusion_matrix(truth, predicted, classes)
+        if scores is None:
+            return cls(confusion, None)
+        first = classes - len(scores)
+        return cls(confusion, [Histogram.of(plane, truth == first + i) for i, plane in enumerate(scores)])
+
+    def per_class(self, both: bool = True) -> dict[str, Array]:
+        """With `both` false, the first of two classes gets the second's areas, which saves their cost."""
+        rates = counts.class_rates(counts.from_confusion(self.confusion))
+        if self.histograms is None:
+            return rates | {name: np.full(len(self.confusion), np.nan) for name in AREAS}
+        found = [areas(histogram) for histogram in self.histograms]
+        if len(found) == 1:
+            found.insert(0, areas(self.histograms[0].mirrored()) if both else found[0])
+        return rates | stack_classes(found)
+
+    def metrics(self) -> dict[str, Array]:
+        return counts.headline(self.per_class(both=False), counts.from_confusion(self.confusion))
+
+
+@dataclass
+class _Group:
+    counts: Array
+    histograms: list[Histogram]
+
+
+class PixelTally:
+    """The sum of a data set's images, and what its intervals need."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._confusion = np.zeros((len(labels),) * 2, np.int64)
+        self._scored = range(1, 2) if len(labels) == 2 else range(len(labels))
+        self._histograms = [Histogram.empty() for _ in self._scored]
+        self._groups: dict[int, _Group] = {}
+        self.has_scores = True
+        """False once a hard mask is among the predictions."""
+
+    def add(self, index: int, image: PixelCounts) -> None:
+        self._confusion += image.confusion
+        blank = _Group(np.zeros((len(self._labels), 4), np.int64), [Histogram.empty() for _ in self._scored])
+        group = self._groups.setdefault(int(group_of(np.array([index]))[0]), blank)
+        group.counts += counts.from_confusion(image.confusion)
+        self.has_scores &= image.histograms is not None
+        for place, histogram in enumerate(image.histograms or ()):
+            self._histograms[place] = merge([self._histograms[place], histogram])
+            coarse = merge([histogram], _GROUP_BINS)
+            group.histograms[place] = merge([group.histograms[place], coarse], _GROUP_BINS)
+
+    def summary(self, seed: int) -> dict[str, Any]:
+        whole = PixelCounts(self._confusion, self._histograms if self.has_scores else None)
+        per_class, totals = whole.per_class(), counts.from_confusion(self._confusion)
+        histograms = dict(zip(self._scored, whole.histograms or (), strict=False))
+        best = {index: best_f1(histogram) for index, histogram in histograms.items()}
+        commonest = sorted(histograms, key=lambda index: -self._confusion[index].sum())[:_MOST_CURVES]
+        return {
+            "metrics": counts.headline(per_class, totals),
+            "intervals": self._intervals(seed) if self._groups else {},
+            "confusion": self._confusion,
+            "per_class": [
+                {
+                    "label": label,
+                    **{name: values[index] for name, values in per_class.items()},
+                    "support": self._confusion[index].sum(),
+                    "best_f1": best.get(index),
+                }
+                for index, label in enumerate(self._labels)
+            ],
+            "best_f1": best.get(1) if len(self._labels) == 2 else None,
+            "curves": [c for i in sorted(commonest) for c in curve_points(self._labels[i], histograms[i])],
+        }
+
+    def _intervals(self, seed: int) -> dict[str, list[float] | None]:
+        groups = [self._groups[number] for number in sorted(self._groups)]
+        resampler = Resampler(len(groups), seed)
+        drawn = resampler.sums(np.stack([group.counts for group in groups]))
+        found = [{name: np.full(RESAMPLES, np.nan) for name in AREAS} for _ in self._labels]
+        for place, index in enumerate(self._scored if self.has_scores else ()):
+            parts = [group.histograms[place] for group in groups]
+            found[index] = resampler.areas(
+                self._histograms[place],
+                np.repeat(np.arange(len(parts)), [len(part.low) for part in parts]),
+                np.concatenate([(part.low + part.high) // 2 for part in parts]),
+                np.concatenate([part.negatives for part in parts]),
+                np.concatenate([part.positives for part in parts]),
+            )
+        return resampler.intervals(counts.headline(counts.class_rates(drawn) | stack_classes(found), drawn))
