@@ -1,0 +1,118 @@
+"""Looking into ONNX graphs, running them, and building them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from tileloom.server.imaging.files import Array
+from tileloom.server.models.graphs import needs
+
+Shape = tuple[int | None, ...]
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> Shape | None:
+    """None for a free side, and for a shape that is not declared at all."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
+
+
+def producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
+    return {name: node for node in graph.node for name in node.output}
+
+
+def dependents(graph: onnx.GraphProto, source: str) -> list[str]:
+    """The tensors whose values, and not only whose shapes, follow from the source's; in graph order."""
+    found = {source: None}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and any(name in found for name in needs(node)):
+            found |= dict.fromkeys(filter(None, node.output))
+    return list(found)[1:]
+
+
+def ancestors(graph: onnx.GraphProto, tensor: str) -> set[str]:
+    """The tensor, and all that it is computed from."""
+    found = {tensor}
+    for node in reversed(graph.node):
+        if not found.isdisjoint(node.output):
+            found.update(needs(node))
+    return found
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    return next(
+        (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default
+    )
+
+
+def constant(graph: onnx.GraphProto, name: str) -> Array | None:
+    """The tensor's value, if the graph holds it."""
+    tensors = [tensor for tensor in graph.initializer if tensor.name == name]
+    tensors += [attribute(n, "value") for n in graph.node if n.op_type == "Constant" and n.output[0] == name]
+    return numpy_helper.to_array(tensors[0]) if tensors and tensors[0] else None
+
+
+class Runner:
+    """A graph on the CPU."""
+
+    def __init__(self, model: onnx.ModelProto, optimize: bool = True) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+
+    def run(self, feed: Mapping[str, Array]) -> list[Any]:
+        return list(self._session.run(None, dict(feed)))
+
+    def run_fixed(
+        self, name: str, batch: Array, size: int | None, others: Mapping[str, Array] | None = None
+    ) -> Array:
+        """The first output for a batch of any size, from a graph that may take only batches of one size."""
+        size = size or len(batch)
+        padded = np.resize(batch, (-(-len(batch) // size) * size, *batch.shape[1:]))
+        parts = [
+            self.run({name: part, **(others or {})})[0] for part in np.split(padded, len(padded) // size)
+        ]
+        return (
+            np.concatenate(parts)[: len(batch)] if size > 1 else np.concatenate([_one_row(p) for p in parts])
+        )
+
+
+def _one_row(output: Array) -> Array:
+    """A graph for single images may have dropped the batch axis."""
+    return output if output.shape[:1] == (1,) else output[None]
+
+
+class Builder:
+    """Collects the nodes and weights of a new graph, or of an addition to one."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: list[onnx.TensorProto] = []
+        self._prefix = prefix
+
+    def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
+        """Add a node, with arrays among its inputs as weights. Returns its output's name."""
+        name = f"{self._prefix}{operator.lower()}_{len(self.nodes)}"
+        names = [entry if isinstance(entry, str) else f"{name}_{place}" for place, entry in enumerate(inputs)]
+        for entry, own in zip(inputs, names, strict=True):
+            if not isinstance(entry, str):
+                value = entry.astype(np.float32) if entry.dtype.kind == "f" else entry
+                self.weights.append(numpy_helper.from_array(value, own))
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def model(self, name: str, shape: Sequence[int | str | None], output: str, opset: int) -> onnx.ModelProto:
+        """A whole graph, with one float32 input."""
+        source = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
+        graph = helper.make_graph(self.nodes, "tileloom", [source], [result], self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)

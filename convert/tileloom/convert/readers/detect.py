@@ -1,0 +1,82 @@
+"""Choosing the reader for a source."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from tileloom.convert.readers import estimators, keras1, keras_models, onnx_file, tf_files, torch_models
+from tileloom.convert.readers.source import ReadOptions, Source
+from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound
+
+_FORMATS = (
+    ".onnx, .h5, .hdf5, .keras, .json with --weights, a SavedModel, a frozen .pb, a TF1 checkpoint, "
+    "keras:NAME or timm:NAME"
+)
+
+
+def read_source(source: Any, options: ReadOptions) -> Source:
+    if not isinstance(source, str | os.PathLike):
+        return _read_object(source, options)
+    scheme, _, name = str(source).partition(":")
+    if scheme == "keras" and name:
+        return keras_models.read_application(name, options)
+    if scheme == "timm" and name:
+        return torch_models.read_timm(name, options)
+    path = Path(source)
+    suffix = path.suffix.lower()
+    if options.weights and suffix not in (".json", ".h5", ".hdf5", ".keras"):
+        raise InvalidSettings(
+            f"--weights goes with a Keras model, keras:NAME or timm:NAME, not with {path.name}"
+        )
+    if tf_files.is_tensorflow(path):
+        return tf_files.read_tensorflow(path, options)
+    if not path.exists():
+        raise NotFound(f"there is no file or folder {path}")
+    if suffix == ".onnx":
+        return onnx_file.read_onnx(path, options)
+    if suffix == ".keras":
+        return keras_models.read_archive(path, options)
+    if suffix in (".json", ".h5", ".hdf5"):
+        return _read_keras(path, options)
+    if suffix in (".pkl", ".pickle", ".joblib", ".pt", ".pth"):
+        options.require_code_allowed(f"{path.name} is a pickle, and loading one")
+        load = torch_models.unpickle if suffix in (".pt", ".pth") else estimators.unpickle
+        return _read_object(load(path), options)
+    raise InvalidInput(f"cannot tell what kind of model {path} is; convert reads {_FORMATS}")
+
+
+def _read_object(model: Any, options: ReadOptions) -> Source:
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    if packages & {"keras", "tf_keras"}:
+        return keras_models.read_model(model, options)
+    if "torch" in packages:
+        return torch_models.read_module(model, options)
+    if "sklearn" in packages:
+        return estimators.read_estimator(model, options)
+    raise InvalidInput(
+        f"a {type(model).__name__} is not a Keras model, a torch module or a scikit-learn estimator; "
+        "weights alone do not say what the network is"
+    )
+
+
+def _read_keras(path: Path, options: ReadOptions) -> Source:
+    import h5py
+
+    is_json = path.suffix.lower() == ".json"
+    weights = options.weights or (None if is_json else path)
+    if weights is None:
+        raise InvalidSettings(f"{path.name} holds only the architecture; give its weights with --weights")
+    with h5py.File(weights if is_json else path, "r") as file:
+        stored = {key: v.decode() if isinstance(v, bytes) else v for key, v in file.attrs.items()}
+    text = path.read_text(encoding="utf-8-sig") if is_json else stored.get("model_config")
+    if text is None:
+        raise InvalidSettings(
+            f"{path.name} holds only weights; convert the model's JSON, with --weights {path}"
+        )
+    config = json.loads(text)
+    version = str(config.get("keras_version") or stored.get("keras_version") or "")
+    if version.startswith("1.") or (not version and '"dtype"' not in text):
+        return keras1.read_keras1(config, weights, options)
+    theano = (config.get("backend") or stored.get("backend")) == "theano"
+    return keras_models.read_config(config, weights, version, theano, options)
