@@ -1,0 +1,164 @@
+"""Each unary call as data: its request, and how to read its reply. Both clients send these."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
+
+from tileloom.client.inputs import Source, to_message
+from tileloom.client.results import Classification, Features, ModelInfo, Segmentation
+from tileloom.v1 import types_pb2, vision_pb2
+from tileloom.wire import messages
+from tileloom.wire.arrays import array_from_message
+from tileloom.wire.errors import TileloomError, attempt
+from tileloom.wire.settings import UNKNOWN, Blend, Edge, FeatureSettings, Pooling, Tiling, Tta, check_count
+from tileloom.wire.status import error_from_message
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Call(Generic[R]):
+    method: str
+    request: Any
+    read: Callable[[Any], R]
+
+
+class TilingOptions(TypedDict, total=False):
+    tile: int | tuple[int, int] | None
+    stride: int | None
+    blend: Blend | None
+    edge: Edge | None
+    tta: Tta | None
+
+
+class ClassifyOptions(TypedDict, total=False):
+    top_k: int | None
+    threshold: float | None
+
+
+class FeatureOptions(TypedDict, total=False):
+    layer: str | None
+    pooling: Pooling
+    normalize: bool
+
+
+def models() -> Call[list[ModelInfo]]:
+    """Describe the models being served."""
+
+    def describe(info: vision_pb2.ModelInfo) -> ModelInfo:
+        return ModelInfo(
+            name=info.model.name,
+            version=info.model.version,
+            task=messages.enum_choice(types_pb2.Task, info.task),
+            labels=tuple(info.labels),
+            labelled=info.labelled,
+            input_shape=tuple(info.input_shape),
+            preprocess=tuple(info.preprocess),
+            device=info.device,
+            tiling=messages.tiling_from_message(info.tiling) if info.HasField("tiling") else None,
+            layers={layer.name: tuple(layer.shape) for layer in info.layers},
+            feature_layer=info.feature_layer or None,
+        )
+
+    return Call("ListModels", vision_pb2.ListModelsRequest(), lambda reply: list(map(describe, reply.models)))
+
+
+def segment(
+    model: str,
+    image: Source,
+    *,
+    region: Source | None = None,
+    threshold: float | None = None,
+    probabilities: bool = False,
+    **tiling: Unpack[TilingOptions],
+) -> Call[Segmentation]:
+    """Give each pixel a class. Outside the region, if there is one, the class is 0."""
+    request = vision_pb2.SegmentRequest(
+        model=model,
+        image=to_message(image),
+        region=None if region is None else to_message(region),
+        tiling=messages.tiling_to_message(Tiling(**tiling)),
+        threshold=threshold,
+        probabilities=probabilities,
+    )
+
+    def read(reply: vision_pb2.SegmentResponse) -> Segmentation:
+        scores = array_from_message(reply.probabilities).copy() if probabilities else None
+        made = reply.model
+        return Segmentation(made.name, made.version, tuple(reply.labels), reply.tiles, reply.mask_png, scores)
+
+    return Call("Segment", request, read)
+
+
+def _for_images(
+    method: str, request: Any, images: Iterable[Source], read: Callable[[Any, Any], R]
+) -> Call[list[R | TileloomError]]:
+    """A call with one outcome for each image. A file that cannot be read is not sent, and fails alone."""
+    if isinstance(images, str | bytes):
+        raise TypeError("expected a list of images, and got one")
+    errors: list[TileloomError | None] = []
+    for image in images:
+        message = attempt(to_message, image)
+        errors.append(message if isinstance(message, TileloomError) else None)
+        if not isinstance(message, TileloomError):
+            request.images.append(message)
+
+    def read_all(reply: Any) -> list[R | TileloomError]:
+        sent = (error_from_message(r.error) if r.HasField("error") else read(reply, r) for r in reply.results)
+        return [error or next(sent) for error in errors]
+
+    return Call(method, request, read_all)
+
+
+def _only(call: Call[list[R | TileloomError]]) -> Call[R]:
+    def read(reply: Any) -> R:
+        (outcome,) = call.read(reply)
+        if isinstance(outcome, TileloomError):
+            raise outcome
+        return outcome
+
+    return Call(call.method, call.request, read)
+
+
+def _read_classification(
+    reply: vision_pb2.ClassifyResponse, result: vision_pb2.Classification
+) -> Classification:
+    names = reply.labels
+    scores = {names[index]: score for index, score in zip(result.classes, result.scores, strict=True)}
+    chosen = tuple(names[index] for index in result.chosen)
+    best = max(chosen, key=lambda name: scores.get(name, 0), default=UNKNOWN)
+    return Classification(reply.model.name, reply.model.version, best, chosen, result.score, scores)
+
+
+def classify_many(
+    model: str, images: Iterable[Source], *, top_k: int | None = None, threshold: float | None = None
+) -> Call[list[Classification | TileloomError]]:
+    """Label images in one call. An image that fails has its error in its place."""
+    check_count("top-k", top_k)
+    request = vision_pb2.ClassifyRequest(model=model, top_k=top_k, threshold=threshold)
+    return _for_images("Classify", request, images, _read_classification)
+
+
+def classify(model: str, image: Source, **options: Unpack[ClassifyOptions]) -> Call[Classification]:
+    """Label one image."""
+    return _only(classify_many(model, [image], **options))
+
+
+def _read_features(reply: vision_pb2.ExtractFeaturesResponse, result: vision_pb2.Features) -> Features:
+    return Features(
+        reply.model.name, reply.model.version, reply.layer, array_from_message(result.vector).copy()
+    )
+
+
+def features_many(
+    model: str, images: Iterable[Source], **options: Unpack[FeatureOptions]
+) -> Call[list[Features | TileloomError]]:
+    """Read a layer's values for images in one call. An image that fails has its error in its place."""
+    settings = messages.features_to_message(FeatureSettings(**options))
+    request = vision_pb2.ExtractFeaturesRequest(model=model, settings=settings)
+    return _for_images("ExtractFeatures", request, images, _read_features)
+
+
+def features(model: str, image: Source, **options: Unpack[FeatureOptions]) -> Call[Features]:
+    """Read a layer's values for one image."""
+    return _only(features_many(model, [image], **options))

@@ -1,0 +1,3 @@
+from tileloom.client.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""Arguments and options that several commands take."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from tileloom.client.cli import extras
+from tileloom.client.cli.terminal import say
+from tileloom.wire.errors import InvalidInput, NotFound, listing
+from tileloom.wire.settings import Blend, Edge, Pooling, Tta, parse_size
+
+if TYPE_CHECKING:
+    from tileloom.client import Client, ModelInfo
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, or with --server a model's name.")]
+Images = Annotated[list[str], Argument(metavar="IMAGES...", help="Files, folders or quoted globs.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Region = Annotated[str | None, Option(metavar="MASKS", help="Binary masks of the pixels that count.")]
+Threshold = Annotated[float | None, Option(help="A probability at or above this is positive.")]
+Labels = Annotated[
+    str | None,
+    Option(metavar="A,B,...|FILE", help="Class names in the model's order, or a file with one on each line."),
+]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where models run.")]
+Force = Annotated[bool, Option("--force", help="Replace a model that is already there.")]
+
+
+def read_labels(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    if "," in text or not (Path(text).is_file() or text.endswith(".txt")):
+        return [label.strip() for label in text.split(",")]
+    try:
+        lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{text} is not UTF-8 text") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+@dataclass(frozen=True)
+class TilingOptions:
+    tile: Annotated[
+        str | None, Option(metavar="N|HxW", help="The tile's size. Default: the model's input.")
+    ] = None
+    stride: Annotated[int | None, Option(help="Pixels between tiles. Default: half the tile.")] = None
+    blend: Annotated[Blend | None, Option(help="How overlaps are weighted. Default: gaussian.")] = None
+    edge: Annotated[Edge | None, Option(help="Move the last tile inward (default), or pad with zeros.")] = (
+        None
+    )
+    tta: Annotated[Tta | None, Option(help="Average 4 flips, or 8 flips and turns. Default: none.")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        return vars(self) | {"tile": parse_size(self.tile) if self.tile else None}
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    layer: Annotated[str | None, Option(help="The layer to read; `tileloom models` lists them.")] = None
+    pooling: Annotated[Pooling, Option("--pooling", "--pool", help="How a layer's map becomes a vector.")] = (
+        "flatten"
+    )
+    normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where calls go: to a running server, or to one embedded for the length of the command."""
+
+    server: Annotated[
+        str | None, Option(metavar="HOST:PORT", envvar="TILELOOM_SERVER", help="Call this running server.")
+    ] = None
+    device: Device = "auto"
+
+    @contextmanager
+    def connect(self, folder: str | Path | None) -> Iterator["Client"]:
+        from tileloom.client import Client
+
+        with ExitStack() as stack:
+            address = self.server or stack.enter_context(extras.server().embedded(folder, self.device))
+            yield stack.enter_context(Client(address))
+
+    @contextmanager
+    def open_model(self, model: str) -> Iterator[tuple["Client", "ModelInfo"]]:
+        if not self.server and not (Path(model) / "model.toml").is_file():
+            raise NotFound(
+                f"{model} is not a model folder; make one with `tileloom convert`, or name a served model with --server"
+            )
+        with self.connect(model) as client:
+            served = {info.name: info for info in client.models()}
+            info = served.get(model) if self.server else next(iter(served.values()))
+            if info is None:
+                raise NotFound(f"{self.server} has no model {model!r}; it has {listing(served) or 'none'}")
+            say(f"{info.name} runs on {info.device}")
+            yield client, info

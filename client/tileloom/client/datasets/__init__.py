@@ -1,0 +1,1 @@
+"""Finding, pairing and labelling the files of a data set."""

@@ -1,0 +1,151 @@
+"""The client's side of an Evaluate stream."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from tileloom.client.calls import TilingOptions
+from tileloom.client.inputs import Source, to_message
+from tileloom.client.results import Picture, Report
+from tileloom.v1 import evaluate_pb2
+from tileloom.wire.errors import InvalidInput, TileloomError, attempt
+from tileloom.wire.messages import evaluate_to_message
+from tileloom.wire.settings import EvaluateSettings, Task, Tiling
+
+Row = dict[str, Any]
+
+_MESSAGE_ITEMS = 64
+_MESSAGE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image with its truth, or a ready prediction with its truth."""
+
+    image: Source | None = None
+    truth: Source | None = None
+    """Segmentation: the true mask."""
+    region: Source | None = None
+    label: str | Sequence[str] | None = None
+    """Other tasks: the true label, or for multi-label every label that applies."""
+    prediction: Source | None = None
+    name: str | None = None
+    """What the report calls it. Default: its path, or its position."""
+    error: str | None = None
+    """Why it cannot be scored, if that is known already. It is then listed as failed."""
+
+    def describe(self, position: int) -> str:
+        paths = (source for source in (self.image, self.prediction) if isinstance(source, str | os.PathLike))
+        return self.name or str(next(paths, position))
+
+
+def _to_message(example: Example) -> evaluate_pb2.Example:
+    if example.error:
+        raise InvalidInput(example.error)
+    sources = {"image": example.image, "prediction": example.prediction}
+    sources |= {"truth_mask": example.truth, "region": example.region}
+    images: dict[str, Any] = {
+        name: to_message(source) for name, source in sources.items() if source is not None
+    }
+    labels = [example.label] if isinstance(example.label, str) else example.label
+    return evaluate_pb2.Example(truth_labels=labels, **images)
+
+
+class Exchange:
+    """Turns examples into requests, and responses into a report."""
+
+    def __init__(
+        self, settings: EvaluateSettings, examples: Iterable[Example], on_item: Callable[[Row], None] | None
+    ) -> None:
+        self._settings, self._examples, self._on_item = settings, examples, on_item
+        self._names: list[str] = []
+        self._sent: list[int] = []
+        """The position among the examples of each one that went to the server."""
+        self._rows: dict[int, Row] = {}
+        self._report: evaluate_pb2.Report | None = None
+        self.failure: Exception | None = None
+        """What the examples' iterator raised, which gRPC would only log."""
+
+    def requests(self) -> Iterator[evaluate_pb2.EvaluateRequest]:
+        yield evaluate_pb2.EvaluateRequest(settings=evaluate_to_message(self._settings))
+        try:
+            yield from self._pack()
+        except Exception as error:
+            self.failure = error
+
+    def _pack(self) -> Iterator[evaluate_pb2.EvaluateRequest]:
+        request, size = evaluate_pb2.EvaluateRequest(), 0
+        for position, example in enumerate(self._examples):
+            self._names.append(example.describe(position))
+            message = attempt(_to_message, example)
+            if isinstance(message, TileloomError):
+                self._record(position, {"error": str(message)})
+                continue
+            message.id = str(position)
+            self._sent.append(position)
+            request.examples.examples.append(message)
+            size += message.ByteSize()
+            # The server scores a message's segmentations one after another, so each goes alone.
+            if (
+                message.HasField("truth_mask")
+                or size >= _MESSAGE_BYTES
+                or len(self._sent) % _MESSAGE_ITEMS == 0
+            ):
+                yield request
+                request, size = evaluate_pb2.EvaluateRequest(), 0
+        if request.HasField("examples"):
+            yield request
+
+    def receive(self, response: evaluate_pb2.EvaluateResponse) -> None:
+        if response.HasField("report"):
+            self._report = response.report
+        for result in response.results.results:
+            row = json.loads(result.json) if result.json else {"ignored": True}
+            self._record(int(result.id), {"error": result.error.message} if result.HasField("error") else row)
+
+    def _record(self, position: int, row: Row) -> None:
+        self._rows[position] = row = {"item": self._names[position], **row}
+        if self._on_item:
+            self._on_item(row)
+
+    def finish(self) -> Report:
+        if self.failure:
+            raise self.failure
+        if self._report is None or len(self._rows) != len(self._names):
+            raise TileloomError("the server ended the evaluation before it had answered everything")
+        rows = [self._rows[position] for position in range(len(self._names))]
+        data = json.loads(self._report.json)
+        data["failed"] = [row for row in rows if "error" in row]
+        data["ignored"] = sum("ignored" in row for row in rows)
+        data["per_item"] = [row for row in rows if "error" not in row and "ignored" not in row]
+        pictures = [
+            Picture(rows[self._sent[p.index]], dict(p.panels), p.label) for p in self._report.pictures
+        ]
+        return Report(data, pictures)
+
+
+def evaluate(
+    model: str | None,
+    examples: Iterable[Example],
+    *,
+    task: Task | None = None,
+    labels: Sequence[str] = (),
+    threshold: float | None = None,
+    ignore: str | int | None = None,
+    pictures: int = 0,
+    seed: int = 0,
+    top_k: int = EvaluateSettings.top_k,
+    on_item: Callable[[Row], None] | None = None,
+    **tiling: Unpack[TilingOptions],
+) -> Exchange:
+    """Score a model on examples. With no model, score ready predictions, for a given task and labels.
+
+    `on_item` gets each item's row as it finishes.
+    """
+    ignored = None if ignore is None else str(ignore)
+    settings = EvaluateSettings(
+        model, task, tuple(labels), Tiling(**tiling), threshold, ignored, pictures, seed, top_k
+    )
+    return Exchange(settings, examples, on_item)

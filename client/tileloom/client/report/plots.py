@@ -1,0 +1,112 @@
+"""A report's plots, as PNG files."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+
+from tileloom.wire.settings import UNKNOWN
+
+Data = dict[str, Any]
+
+_STYLE: Any = {
+    "text.parse_math": False,  # Labels are users' text.
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e6e8ec",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+_GUIDE: Any = {"color": "#9aa1ad", "linestyle": "--", "linewidth": 1}
+_UNIT = (-0.01, 1.01)
+_MOST_NAMED = 100
+
+
+def render(draw: Callable[[Axes, Any], None], data: Any, size: tuple[float, float] = (5, 4.2)) -> bytes:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(figsize=size, dpi=130, layout="constrained")
+        draw(figure.add_subplot(), data)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png")
+    return buffer.getvalue()
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= 24 else label[:23] + "…"
+
+
+def _curves(axes: Axes, data: Data, x: str, y: str, area: str, corner: Any) -> None:
+    areas = {entry["label"]: entry[area] for entry in data["per_class"]}
+    lines, names = [], []
+    for curve in data["curves"]:
+        xs, ys = curve[x], curve[y]
+        lines += axes.plot([0, *xs], [0 if y == "recall" else ys[0], *ys], linewidth=1.8)
+        value = areas.get(curve["label"])
+        names.append(_short(curve["label"]) + ("" if value is None else f" (area {value:.4f})"))
+    axes.legend(lines, names, loc=corner)
+    axes.set(xlim=_UNIT, ylim=_UNIT)
+
+
+def _roc(axes: Axes, data: Data) -> None:
+    axes.plot([0, 1], [0, 1], **_GUIDE)
+    _curves(axes, data, "fpr", "recall", "roc_auc", "lower right")
+    axes.set(title="ROC", xlabel="False positive rate", ylabel="True positive rate")
+
+
+def _precision_recall(axes: Axes, data: Data) -> None:
+    _curves(axes, data, "recall", "precision", "pr_auc", "lower left")
+    axes.set(title="Precision and recall", xlabel="Recall", ylabel="Precision")
+
+
+def _calibration(axes: Axes, data: Data) -> None:
+    bins = data["calibration"]
+    axes.plot([0, 1], [0, 1], **_GUIDE)
+    sizes = 15 + 250 * np.sqrt(np.divide(bins["count"], sum(bins["count"])))
+    axes.scatter(bins["confidence"], bins["accuracy"], sizes, alpha=0.8, clip_on=False)
+    axes.set(title="Calibration (larger dots hold more)", xlabel="Mean score", ylabel="Share that is right")
+    axes.set(xlim=_UNIT, ylim=_UNIT)
+
+
+def _confusion(axes: Axes, data: Data) -> None:
+    counts = np.array(data["confusion"], float)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    # The root scale keeps a single mistake visible beside a full diagonal.
+    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
+    axes.figure.colorbar(image, shrink=0.6, label="Share of the true class")
+    axes.set(xlabel="Predicted", ylabel="Truth")
+    axes.grid(len(counts) > 20, linewidth=0.3, alpha=0.6)
+    axes.set_axisbelow(False)
+    if len(counts) <= _MOST_NAMED:
+        names = [_short(label) for label in (*data["labels"], UNKNOWN)]
+        size = 9 if len(counts) <= 30 else 7 if len(counts) <= 70 else 5
+        axes.set_xticks(range(counts.shape[1]), names[: counts.shape[1]], rotation=90, fontsize=size)
+        axes.set_yticks(range(len(counts)), names[: len(counts)], fontsize=size)
+        for row, column in np.argwhere(counts)[:600]:
+            colour = "white" if shares[row, column] > 0.35 else "#1c2330"
+            count = f"{counts[row, column]:.0f}"
+            fitted = size - 1 if len(count) <= 2 or len(counts) <= 12 else (size - 1) * 2 / len(count)
+            axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=fitted)
+
+
+def draw_plots(data: Data) -> dict[str, bytes]:
+    """Every plot that the report has the figures for, by name."""
+    plots = {}
+    if data.get("curves"):
+        plots |= {"roc": render(_roc, data), "precision_recall": render(_precision_recall, data)}
+    if data.get("calibration"):
+        plots["calibration"] = render(_calibration, data)
+    classes = len(data["labels"])
+    if data["count"] and (data["task"] == "classify" or (data["task"] == "segment" and classes > 8)):
+        side = min(11, 3.5 + classes / 8)
+        plots["confusion"] = render(_confusion, data, (side + 1, side))
+    return plots
