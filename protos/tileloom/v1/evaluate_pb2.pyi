@@ -1,10 +1,37 @@
 from tileloom.v1 import types_pb2 as _types_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class Head(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    HEAD_UNSPECIFIED: _ClassVar[Head]
+    HEAD_LOGISTIC: _ClassVar[Head]
+    HEAD_MLP: _ClassVar[Head]
+    HEAD_NEAREST: _ClassVar[Head]
+    HEAD_EIGENFACES: _ClassVar[Head]
+    HEAD_FISHERFACES: _ClassVar[Head]
+
+class Scheme(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SCHEME_UNSPECIFIED: _ClassVar[Scheme]
+    SCHEME_KFOLD: _ClassVar[Scheme]
+    SCHEME_LEAVE_ONE_OUT: _ClassVar[Scheme]
+    SCHEME_RANDOM: _ClassVar[Scheme]
+HEAD_UNSPECIFIED: Head
+HEAD_LOGISTIC: Head
+HEAD_MLP: Head
+HEAD_NEAREST: Head
+HEAD_EIGENFACES: Head
+HEAD_FISHERFACES: Head
+SCHEME_UNSPECIFIED: Scheme
+SCHEME_KFOLD: Scheme
+SCHEME_LEAVE_ONE_OUT: Scheme
+SCHEME_RANDOM: Scheme
 
 class EvaluateRequest(_message.Message):
     __slots__ = ("settings", "examples")
@@ -15,7 +42,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, settings: _Optional[_Union[EvaluateSettings, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateSettings(_message.Message):
-    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k")
+    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +52,8 @@ class EvaluateSettings(_message.Message):
     PICTURES_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    CROSS_VALIDATION_FIELD_NUMBER: _ClassVar[int]
     model: str
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -34,7 +63,27 @@ class EvaluateSettings(_message.Message):
     pictures: int
     seed: int
     top_k: int
-    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ...) -> None: ...
+    features: _types_pb2.FeatureSettings
+    cross_validation: CrossValidation
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ...) -> None: ...
+
+class CrossValidation(_message.Message):
+    __slots__ = ("head", "hidden", "epochs", "scheme", "folds", "test_share", "shuffle")
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    SCHEME_FIELD_NUMBER: _ClassVar[int]
+    FOLDS_FIELD_NUMBER: _ClassVar[int]
+    TEST_SHARE_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    head: Head
+    hidden: int
+    epochs: int
+    scheme: Scheme
+    folds: int
+    test_share: float
+    shuffle: bool
+    def __init__(self, head: _Optional[_Union[Head, str]] = ..., hidden: _Optional[int] = ..., epochs: _Optional[int] = ..., scheme: _Optional[_Union[Scheme, str]] = ..., folds: _Optional[int] = ..., test_share: _Optional[float] = ..., shuffle: bool = ...) -> None: ...
 
 class Examples(_message.Message):
     __slots__ = ("examples",)
@@ -43,20 +92,22 @@ class Examples(_message.Message):
     def __init__(self, examples: _Optional[_Iterable[_Union[Example, _Mapping]]] = ...) -> None: ...
 
 class Example(_message.Message):
-    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels")
+    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group")
     ID_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_FIELD_NUMBER: _ClassVar[int]
     TRUTH_MASK_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     TRUTH_LABELS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     id: str
     image: _types_pb2.Image
     prediction: _types_pb2.Image
     truth_mask: _types_pb2.Image
     region: _types_pb2.Image
     truth_labels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ...) -> None: ...
+    group: str
+    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
     __slots__ = ("results", "report")

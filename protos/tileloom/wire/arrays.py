@@ -32,7 +32,5 @@ def array_from_message(message: types_pb2.Array) -> NDArray[Any]:
         raise InvalidInput(f"an array needs one to four dimensions, none of them 0; got {shape[:8]}")
     needed = math.prod(shape) * dtype.itemsize
     if needed != len(data):
-        raise InvalidInput(
-            f"a {dtype.name} array of shape {shape} takes {needed:,} bytes, but {len(data):,} were sent"
-        )
+        raise InvalidInput(f"a {dtype.name} array of shape {shape} takes {needed:,} bytes, but {len(data):,} were sent")
     return np.frombuffer(data, dtype).reshape(shape)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tileloom.v1 import evaluate_pb2, types_pb2
 from tileloom.wire.errors import InvalidSettings
-from tileloom.wire.settings import EvaluateSettings, FeatureSettings, Tiling
+from tileloom.wire.settings import CrossValidation, EvaluateSettings, FeatureSettings, HeadSettings, Pooling, Tiling
 
 # Protobuf's own bound, less room for the fields around the payload.
 LARGEST_MESSAGE = 2**31 - 2**20
@@ -12,14 +12,14 @@ LARGEST_MESSAGE = 2**31 - 2**20
 
 def enum_name(enum: Any, choice: str | None) -> str:
     """The protocol's name for a choice: BLEND_MEAN for "mean"."""
-    return f"{enum.DESCRIPTOR.name}_{choice or 'unspecified'}".upper()
+    return f"{enum.DESCRIPTOR.name}_{choice or 'unspecified'}".upper().replace("-", "_")
 
 
 def enum_choice(enum: Any, number: int) -> Any:
     """The choice behind an enum's number, or None if it is unset."""
     if number not in enum.values():
         raise InvalidSettings(f"{number} is not a value of {enum.DESCRIPTOR.name}")
-    return enum.Name(number).split("_", 1)[1].lower() if number else None
+    return enum.Name(number).split("_", 1)[1].lower().replace("_", "-") if number else None
 
 
 def optional(message: Any, field: str) -> Any:
@@ -55,8 +55,31 @@ def features_to_message(settings: FeatureSettings) -> types_pb2.FeatureSettings:
 
 
 def features_from_message(message: types_pb2.FeatureSettings) -> FeatureSettings:
-    pooling = enum_choice(types_pb2.Pooling, message.pooling) or "flatten"
+    pooling: Pooling = enum_choice(types_pb2.Pooling, message.pooling) or "flatten"
     return FeatureSettings(message.layer or None, pooling, message.normalize)
+
+
+def _crossval_to_message(settings: CrossValidation) -> evaluate_pb2.CrossValidation:
+    return evaluate_pb2.CrossValidation(
+        head=enum_name(evaluate_pb2.Head, settings.head.head),
+        hidden=settings.head.hidden,
+        epochs=settings.head.epochs,
+        scheme=enum_name(evaluate_pb2.Scheme, settings.scheme),
+        folds=settings.folds,
+        test_share=settings.test_share,
+        shuffle=settings.shuffle,
+    )
+
+
+def _crossval_from_message(message: evaluate_pb2.CrossValidation) -> CrossValidation:
+    head = enum_choice(evaluate_pb2.Head, message.head)
+    return CrossValidation(
+        HeadSettings(head, message.hidden or HeadSettings.hidden, message.epochs or HeadSettings.epochs),
+        scheme=enum_choice(evaluate_pb2.Scheme, message.scheme) or CrossValidation.scheme,
+        folds=message.folds or CrossValidation.folds,
+        test_share=message.test_share or CrossValidation.test_share,
+        shuffle=message.shuffle,
+    )
 
 
 def evaluate_to_message(settings: EvaluateSettings) -> evaluate_pb2.EvaluateSettings:
@@ -70,10 +93,13 @@ def evaluate_to_message(settings: EvaluateSettings) -> evaluate_pb2.EvaluateSett
         pictures=settings.pictures,
         seed=settings.seed,
         top_k=settings.top_k,
+        features=features_to_message(settings.features),
+        cross_validation=_crossval_to_message(settings.cross_validation) if settings.cross_validation else None,
     )
 
 
 def evaluate_from_message(message: evaluate_pb2.EvaluateSettings) -> EvaluateSettings:
+    crossval = optional(message, "cross_validation")
     return EvaluateSettings(
         model=message.model or None,
         task=enum_choice(types_pb2.Task, message.task),
@@ -84,4 +110,6 @@ def evaluate_from_message(message: evaluate_pb2.EvaluateSettings) -> EvaluateSet
         pictures=message.pictures,
         seed=message.seed,
         top_k=message.top_k or EvaluateSettings.top_k,
+        features=features_from_message(message.features),
+        cross_validation=_crossval_from_message(crossval) if crossval is not None else None,
     )

@@ -10,6 +10,8 @@ Blend = Literal["mean", "gaussian"]
 Edge = Literal["shift", "pad"]
 Tta = Literal["none", "flips", "d4"]
 Pooling = Literal["flatten", "average", "max"]
+Head = Literal["logistic", "mlp", "nearest", "eigenfaces", "fisherfaces"]
+Scheme = Literal["kfold", "leave-one-out", "random"]
 
 UNKNOWN = "unknown"
 """The answer when no class is chosen."""
@@ -77,6 +79,37 @@ class FeatureSettings:
 
 
 @dataclass(frozen=True)
+class HeadSettings:
+    """A small classifier on top of features. `hidden` and `epochs` are the MLP's."""
+
+    head: Head
+    hidden: int = 100
+    epochs: int = 200
+
+    def __post_init__(self) -> None:
+        check_choice("the head", self.head or "", Head)
+        check_count("hidden", self.hidden, most=4096)
+        check_count("epochs", self.epochs, most=10_000)
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """How a head is fitted and tested. evaluate.proto describes each field."""
+
+    head: HeadSettings
+    scheme: Scheme = "kfold"
+    folds: int = 10
+    test_share: float = 0.2
+    shuffle: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("the scheme", self.scheme, Scheme)
+        check_count("folds", self.folds, 2 if self.scheme == "kfold" else 1)
+        if not 0 < self.test_share < 1:
+            raise InvalidSettings(f"the share to hold out must be between 0 and 1; got {self.test_share}")
+
+
+@dataclass(frozen=True)
 class EvaluateSettings:
     """What to score and how. evaluate.proto describes each field."""
 
@@ -89,6 +122,8 @@ class EvaluateSettings:
     pictures: int = 0
     seed: int = 0
     top_k: int = 5
+    features: FeatureSettings = FeatureSettings()
+    cross_validation: CrossValidation | None = None
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, Task)

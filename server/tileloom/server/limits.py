@@ -20,6 +20,8 @@ class Limits:
     """The images of one message."""
     values: int = 2**30
     """The floats held for one call: an image's probabilities, or an evaluation's scores or features."""
+    folds: int = 1000
+    """The fits of one cross-validation."""
 
     @classmethod
     def from_environment(cls, **given: int | None) -> "Limits":

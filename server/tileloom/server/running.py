@@ -33,9 +33,7 @@ class ServerSettings:
 
     def __post_init__(self) -> None:
         if not is_local(self.listen) and not self.insecure:
-            raise InvalidSettings(
-                f"anyone who can reach {self.listen} could call it; to allow that, add --insecure"
-            )
+            raise InvalidSettings(f"anyone who can reach {self.listen} could call it; to allow that, add --insecure")
 
 
 async def _run(settings: ServerSettings, stop: asyncio.Event, ready: Future[str]) -> None:

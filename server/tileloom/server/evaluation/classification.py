@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tileloom.server.evaluation.gallery import Gallery
-from tileloom.server.evaluation.records import Example, ItemResult, Row, Summary
+from tileloom.server.evaluation.records import Example, ItemResult, Row, Summary, split_failures
+from tileloom.server.evaluation.truth import LabelSet
 from tileloom.server.imaging.files import Array, ImageData
 from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.classify import Rule, classify, confidence
@@ -14,7 +15,7 @@ from tileloom.server.inference.images import Outcome
 from tileloom.server.inference.model import Model
 from tileloom.server.scoring.labels import Predictions, summarize
 from tileloom.server.scoring.ready import as_probabilities
-from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError, attempt, listing
+from tileloom.wire.errors import InvalidInput, attempt
 from tileloom.wire.settings import UNKNOWN, EvaluateSettings
 
 
@@ -24,13 +25,13 @@ def describe_items(predictions: Predictions, labels: Sequence[str]) -> tuple[lis
     correct, sure = (truth == chosen).all(axis=1), confidence(scores, chosen)
     if predictions.multilabel:
         quality = correct - np.abs(truth - scores).max(axis=1)
-        names = [[[labels[i] for i in np.flatnonzero(row)] for row in side] for side in (truth, chosen)]
+        names = [[[labels[i] for i in np.flatnonzero(row).tolist()] for row in side] for side in (truth, chosen)]
         pairs: list[tuple[object, object]] = list(zip(*names, strict=True))
     else:
         quality = np.where(correct, sure, -sure)
         pairs = [
             (labels[true], labels[best] if known else UNKNOWN)
-            for true, best, known in zip(truth.argmax(1), chosen.argmax(1), chosen.any(1), strict=True)
+            for true, best, known in np.column_stack([truth.argmax(1), chosen.argmax(1), chosen.any(1)]).tolist()
         ]
     rows = [
         {"truth": true, "label": label, "score": score, "correct": right}
@@ -42,81 +43,49 @@ def describe_items(predictions: Predictions, labels: Sequence[str]) -> tuple[lis
 class ClassificationEvaluation:
     def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings) -> None:
         self._engine, self._model, self._settings = engine, model, settings
-        self._ids = {label: index for index, label in enumerate(settings.labels)}
-        multilabel = settings.task == "multilabel"
-        if multilabel and settings.ignore:
-            raise InvalidSettings("--ignore does not apply to multi-label scores")
+        self._labels, self._classes = LabelSet(settings, model is not None), len(settings.labels)
         stored = model.manifest.threshold if model else None
-        self._rule = Rule.settle(multilabel, len(self._ids), settings.threshold, stored)
+        self._rule = Rule.settle(settings.task == "multilabel", self._classes, settings.threshold, stored)
         self._caller = Caller(live=False)
         self._gallery = Gallery(settings.pictures, settings.labels, engine.limits)
         self._batches: dict[int, Predictions] = {}
         self._count = 0
-        self.window = 3 if model else 1
+        self.window = 3
 
     async def score(self, examples: list[Example]) -> list[ItemResult]:
-        ignored = (self._settings.ignore,)
-        results = [ItemResult(e.index, e.id, None) for e in examples if e.truth_labels == ignored]
-        examples = [example for example in examples if example.truth_labels != ignored]
+        examples, ignored = self._labels.drop_ignored(examples)
         self._count += len(examples)
-        self._engine.limits.check("values", self._count * len(self._ids), "keeping every item's scores")
-
-        sources = [attempt(self._check, example) for example in examples]
+        self._engine.limits.check("values", self._count * self._classes, "keeping every item's scores")
+        sources = [attempt(self._labels.source, example) for example in examples]
         outcomes: list[Outcome]
         if self._model:
             outcomes = await classify(self._engine, self._model, sources, self._caller)
         else:
             outcomes = [attempt(self._read_ready, source) for source in sources]
-        good = []
-        for example, outcome in zip(examples, outcomes, strict=True):
-            if isinstance(outcome, TileloomError):
-                results.append(ItemResult(example.index, example.id, outcome))
-            else:
-                good.append((example, outcome))
-        return results + (self._keep(good) if good else [])
-
-    def _check(self, example: Example) -> ImageData:
-        source = example.need("image" if self._model else "prediction")
-        if not self._rule.multilabel and len(example.truth_labels) != 1:
-            raise InvalidInput(f"the example needs one true label; it has {len(example.truth_labels)}")
-        for label in example.truth_labels:
-            if label not in self._ids:
-                raise InvalidInput(f"the true label {label!r} is not one of {listing(self._ids)}")
-        return source
+        scored, failed = split_failures(examples, outcomes)
+        return ignored + failed + (self._keep(scored) if scored else [])
 
     def _read_ready(self, data: ImageData) -> Array:
-        if isinstance(data, bytes) or data.shape != (len(self._ids),):
-            raise InvalidInput(
-                f"the prediction must be an array of {len(self._ids)} scores, one for each label"
-            )
+        if isinstance(data, bytes) or data.shape != (self._classes,):
+            raise InvalidInput(f"the prediction must be an array of {self._classes} scores, one for each label")
         return as_probabilities(data)
 
     def _keep(self, scored: list[tuple[Example, Array]]) -> list[ItemResult]:
         scores = np.stack([row for _, row in scored])
-        truth = np.zeros(scores.shape, bool)
-        for place, (example, _) in enumerate(scored):
-            for label in example.truth_labels:
-                truth[place, self._ids[label]] = True
+        truth = self._labels.matrix([example for example, _ in scored])
         batch = Predictions(truth, scores, self._rule.choose(scores), self._rule.multilabel)
         self._batches[scored[0][0].index] = batch
         rows, qualities = describe_items(batch, self._settings.labels)
         for (example, _), quality in zip(scored, qualities, strict=True):
             self._gallery.offer(example, quality)
-        return [
-            ItemResult(example.index, example.id, row) for (example, _), row in zip(scored, rows, strict=True)
-        ]
+        return [ItemResult(example.index, example.id, row) for (example, _), row in zip(scored, rows, strict=True)]
 
     async def summarize(self) -> Summary:
         return await self._engine.offload(self._summarize)
 
     def _summarize(self) -> Summary:
-        settings, nothing = self._settings, np.empty((0, len(self._ids)), bool)
-        batches = [self._batches[index] for index in sorted(self._batches)]
-        truth, scores, chosen = (
-            np.concatenate([nothing, *(getattr(batch, name) for batch in batches)])
-            for name in ("truth", "scores", "chosen")
-        )
-        whole = Predictions(truth, scores.astype(np.float32, copy=False), chosen, self._rule.multilabel)
+        settings, batches = self._settings, [self._batches[index] for index in sorted(self._batches)]
+        whole = Predictions.join(batches, self._classes, self._rule.multilabel)
         figures = summarize(whole, settings.labels, settings.top_k, settings.seed)
         figures["settings"] = {"threshold": self._rule.threshold, "top_k": settings.top_k}
         if not whole.normalized:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tileloom.server.imaging.files import ImageData
+from tileloom.server.imaging.files import Array, ImageData
 from tileloom.wire.errors import InvalidInput, TileloomError
 
 Row = dict[str, Any]
@@ -20,6 +20,7 @@ class Example:
     truth_mask: ImageData | None = None
     region: ImageData | None = None
     truth_labels: tuple[str, ...] = ()
+    group: str = ""
     error: TileloomError | None = None
     """Why the example could not be read from its message."""
 
@@ -49,6 +50,8 @@ class Thumbnails:
 class Summary:
     figures: dict[str, Any]
     pictures: list[Thumbnails] = field(default_factory=list)
+    results: list[ItemResult] = field(default_factory=list)
+    """Those that could be known only once every example was in."""
 
 
 class Evaluation(Protocol):
@@ -60,3 +63,12 @@ class Evaluation(Protocol):
     async def score(self, examples: list[Example]) -> list[ItemResult]: ...
 
     async def summarize(self) -> Summary: ...
+
+
+def split_failures(
+    examples: list[Example], outcomes: list[Array | TileloomError]
+) -> tuple[list[tuple[Example, Array]], list[ItemResult]]:
+    """The examples that have an array, and the results of those that failed."""
+    pairs = list(zip(examples, outcomes, strict=True))
+    failed = [ItemResult(e.index, e.id, outcome) for e, outcome in pairs if isinstance(outcome, TileloomError)]
+    return [(e, outcome) for e, outcome in pairs if not isinstance(outcome, TileloomError)], failed

@@ -169,9 +169,7 @@ class SegmentationEvaluation:
         figures = await self._engine.offload(self._tally.summary, self._settings.seed)
         notes = []
         if self._cut:
-            notes.append(
-                f"{self._cut} of the items had a mask with soft edges or JPEG noise, cut at half range."
-            )
+            notes.append(f"{self._cut} of the items had a mask with soft edges or JPEG noise, cut at half range.")
         if not self._tally.has_scores:
             notes.append("Hard masks are among the predictions, so curves and their areas are undefined.")
         means = {name: float(self._sums[name] / n) if n else None for name, n in self._defined.items()}

@@ -51,8 +51,7 @@ class Picture:
             values = _over_white(values)
         elif channels and found != channels and not {found, channels} <= {1, 3}:
             raise InvalidInput(
-                f"the image has {found} channels (shape {raw.shape}, channels last), "
-                f"but the model takes {channels}"
+                f"the image has {found} channels (shape {raw.shape}, channels last), but the model takes {channels}"
             )
         return Pixels(narrow(values), unit_range)
 
@@ -100,9 +99,7 @@ def _over_white(values: Array) -> Array:
 def _is_deep_colour(image: Image.Image) -> bool:
     """Pillow keeps only the high byte of 16-bit colour."""
     tiles = getattr(image, "tile", None)
-    return (
-        image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in str(tiles and tiles[0])
-    )
+    return image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in str(tiles and tiles[0])
 
 
 def _read_deep_colour(image: Image.Image, data: bytes) -> Array:

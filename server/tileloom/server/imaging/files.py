@@ -80,9 +80,7 @@ def load_upright(image: Image.Image) -> None:
 def check_array(array: Array, what: str, limits: Limits) -> Array:
     """A raw array as (H, W, C)."""
     if array.ndim not in (2, 3):
-        raise InvalidInput(
-            f"the {what} must be (height, width) or (height, width, channels); got {array.shape}"
-        )
+        raise InvalidInput(f"the {what} must be (height, width) or (height, width, channels); got {array.shape}")
     limits.check("pixels", array.shape[0] * array.shape[1], f"the {what} ({describe(size_of(array))})")
     return np.atleast_3d(array)
 

@@ -97,7 +97,7 @@ def _palette_values(image: Image.Image, classes: int, ignore: int | None) -> Arr
         by_index = not holds_ids or len(set(brightness[used].tolist())) < len(used)
     else:
         # Editors number colours as they meet them, so black may not be index 0.
-        ordered = brightness[1] >= _NEAR or 1 not in plain
+        ordered = brightness[1] >= _NEAR or len(listed) < 2
         by_index = set(plain) <= {0, 1} and ((ordered and not is_grey) or len(plain) < len(used))
     if by_index:
         return indices
@@ -122,9 +122,7 @@ def _levels(raw: Array, what: str, classes: int, ignore: int | None, lossy: bool
     if raw.shape[2] == 1:
         return raw[..., 0]
     if raw.shape[2] != 3:
-        raise InvalidInput(
-            f"the {what} has {raw.shape[2]} channels; a mask holds one class id for each pixel"
-        )
+        raise InvalidInput(f"the {what} has {raw.shape[2]} channels; a mask holds one class id for each pixel")
     red, green, blue = np.moveaxis(raw, 2, 0)
     high: Array = np.maximum(np.maximum(red, green), blue)
     tint = (high - np.minimum(np.minimum(red, green), blue)).max()
@@ -167,7 +165,5 @@ def _why_ambiguous(what: str, values: list[int], classes: int, lossy: bool) -> s
         cure = "a mask of two classes holds 0 and 1, or 0 and 255; name a value to leave out with --ignore"
         cure += ", or every class with --labels"
     else:
-        cure = (
-            f"the {classes} classes have the ids 0 to {classes - 1}; name a value to leave out with --ignore"
-        )
+        cure = f"the {classes} classes have the ids 0 to {classes - 1}; name a value to leave out with --ignore"
     return f"the {what} holds the values {listing(values)}, which is ambiguous: {cure}"

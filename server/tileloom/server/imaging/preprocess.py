@@ -65,9 +65,7 @@ def _check(steps: Sequence[Step], channels: int, size: Size | None) -> None:
                 f"`{step.name}` has values for {step.channels} channels, but the model takes {channels}"
             )
         if rescaled and step.name in ("clahe", "gamma"):
-            raise InvalidSettings(
-                f"`{step.name}` works on 0..255, so put it before `rescale` and `normalize`"
-            )
+            raise InvalidSettings(f"`{step.name}` works on 0..255, so put it before `rescale` and `normalize`")
         rescaled = step.name in ("rescale", "normalize") or (rescaled and step.name != "minmax")
     made = fixed_size(steps)
     if size and made and made != size:

@@ -59,9 +59,7 @@ def _mask_thumbnail(image: Image.Image, side: int) -> bytes:
     return _encode(image, "PNG")
 
 
-def mask_panels(
-    truth: Array, predicted: Array, scored: Array | None, classes: int, side: int
-) -> dict[str, bytes]:
+def mask_panels(truth: Array, predicted: Array, scored: Array | None, classes: int, side: int) -> dict[str, bytes]:
     """Thumbnails of the truth, the prediction, and where they differ."""
     outcome = (truth > 0).astype(np.uint8)
     wrong = truth != predicted

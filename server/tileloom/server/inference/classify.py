@@ -10,8 +10,15 @@ from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.images import Item, Outcome, run_images
 from tileloom.server.inference.model import Model
+from tileloom.server.models.manifest import Manifest
 from tileloom.server.models.tensors import activate, check_probabilities
 from tileloom.wire.errors import TileloomError, attempt
+
+
+def to_classes(outputs: Array, manifest: Manifest) -> Array:
+    """(N, classes) probabilities for a batch of the model's outputs."""
+    probabilities = activate(outputs.reshape(len(outputs), -1), manifest)
+    return np.hstack([1 - probabilities, probabilities]) if probabilities.shape[1] < manifest.classes else probabilities
 
 
 async def classify(engine: Engine, model: Model, images: Sequence[Item], caller: Caller) -> list[Outcome]:
@@ -20,9 +27,7 @@ async def classify(engine: Engine, model: Model, images: Sequence[Item], caller:
     raw = [outcome for outcome in outcomes if not isinstance(outcome, TileloomError)]
     if not raw:
         return outcomes
-    probabilities = activate(np.reshape(raw, (len(raw), -1)), model.manifest)
-    if probabilities.shape[1] < model.manifest.classes:
-        probabilities = np.hstack([1 - probabilities, probabilities])
+    probabilities = to_classes(np.asarray(raw), model.manifest)
     rows, suspect = iter(probabilities), np.isnan(probabilities).any()
 
     def next_row(output: Array) -> Array:

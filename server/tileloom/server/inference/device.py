@@ -56,9 +56,7 @@ class Device:
             providers.insert(0, (_CUDA, {"device_id": self.gpu, "use_tf32": 0}))
         session = onnxruntime.InferenceSession(graph, options, providers=providers, enable_fallback=0)
         if self.gpu is not None and _CUDA not in session.get_providers():
-            raise Unavailable(
-                "onnxruntime could not start its CUDA provider, which needs CUDA 13 and cuDNN 9"
-            )
+            raise Unavailable("onnxruntime could not start its CUDA provider, which needs CUDA 13 and cuDNN 9")
         return session
 
 

@@ -23,12 +23,10 @@ class Extractor:
 
     def __init__(self, engine: Engine, model: Model, settings: FeatureSettings, caller: Caller) -> None:
         model.require("classify", "multilabel", "embed")
-        self.layer_name = settings.layer or model.feature_layer
+        self.layer_name = settings.layer or model.manifest.default_layer
         self._layer = layer = model.layer(self.layer_name)
         self._engine, self._model, self._settings, self._caller = engine, model, settings, caller
-        self.length = (
-            math.prod(layer.shape) if settings.pooling == "flatten" else layer.shape[layer.channel_axis]
-        )
+        self.length = math.prod(layer.shape) if settings.pooling == "flatten" else layer.shape[layer.channel_axis]
 
     async def run(self, images: Sequence[Item]) -> list[Outcome]:
         """Each image's float32 vector, or its error."""
@@ -37,9 +35,7 @@ class Extractor:
         step = max(1, _SLICE_VALUES // math.prod(self._layer.shape))
         vectors: list[Outcome] = []
         for start in range(0, len(images), step):
-            outputs = await run_images(
-                engine, self._model, session, images[start : start + step], self._caller
-            )
+            outputs = await run_images(engine, self._model, session, images[start : start + step], self._caller)
             vectors += await engine.offload(self._to_vectors, outputs)
         return vectors
 

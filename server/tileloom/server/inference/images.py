@@ -52,9 +52,7 @@ async def _run_chunk(
     return [error or next(outputs) for error in errors]
 
 
-def _prepare(
-    engine: Engine, model: Model, images: Sequence[Item]
-) -> tuple[list[TileloomError | None], Array | None]:
+def _prepare(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[TileloomError | None], Array | None]:
     """Each image's error, if any, and the input tensor of the others."""
 
     def preprocess(data: ImageData) -> Array:

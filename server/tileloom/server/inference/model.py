@@ -18,8 +18,6 @@ from tileloom.server.models.tensors import to_input, to_maps
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, Unavailable, listing
 from tileloom.wire.settings import Task, Tiling
 
-OUTPUT_LAYER = "output"
-"""Every model that takes whole images offers its own output as a layer."""
 _LAYER_SESSIONS = 4
 
 
@@ -32,9 +30,7 @@ class Model:
         self.device = ",".join(map(str, devices))
         self.preprocess = self.manifest.preprocessor()
         output = self.manifest.output
-        self.layers = dict(self.manifest.layers)
-        if self.manifest.task != "segment":
-            self.layers.setdefault(OUTPUT_LAYER, Layer(tensor=output.name, shape=(output.channels,)))
+        self.layers = self.manifest.all_layers
         self.session = Session(self.name, stored.graph, self.manifest.input, output.name, devices)
         self._folder, self._devices = folder, devices
         self._cutting = threading.Lock()
@@ -45,10 +41,6 @@ class Model:
     def size(self) -> Size:
         """The input size of a whole image, or of a default tile."""
         return self.manifest.input.size or plan_tiling(Tiling(), self.manifest).tile
-
-    @property
-    def feature_layer(self) -> str:
-        return self.manifest.feature_layer or OUTPUT_LAYER
 
     def blank(self, size: Size) -> Array:
         """An input tensor of one empty image."""

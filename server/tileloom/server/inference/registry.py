@@ -17,9 +17,7 @@ class Registry:
         """Load a model folder, or a folder of them. With no folder, only ready predictions can be scored."""
         folders = find_models(root) if root else []
         if root and not folders:
-            raise NotFound(
-                f"{root} holds no {MANIFEST_FILE}, nor folders that do; `tileloom convert` makes one"
-            )
+            raise NotFound(f"{root} holds no {MANIFEST_FILE}, nor folders that do; `tileloom convert` makes one")
         self._models: dict[str, Model] = {}
         for folder in folders:
             model = Model(folder, devices)
@@ -31,7 +29,5 @@ class Registry:
 
     def get(self, name: str) -> Model:
         if name not in self._models:
-            raise NotFound(
-                f"no model is named {name[:80]!r}; this server has {listing(self._models) or 'none'}"
-            )
+            raise NotFound(f"no model is named {name[:80]!r}; this server has {listing(self._models) or 'none'}")
         return self._models[name]

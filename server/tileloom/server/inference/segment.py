@@ -75,9 +75,7 @@ class Segmenter:
         limits, plan = self._engine.limits, self._plan
         picture = Picture(image, limits)
         size = self._model.preprocess.output_size(picture.size, limits)
-        tiles = sum(
-            math.prod(map(count_starts, view.size(size), plan.tile, plan.stride)) for view in self._views
-        )
+        tiles = sum(math.prod(map(count_starts, view.size(size), plan.tile, plan.stride)) for view in self._views)
         what = f"the image ({describe(picture.size)})"
         limits.check("tiles", tiles, f"{what} at stride {plan.stride[0]}")
         pixels = max(math.prod(picture.size), math.prod(map(max, size, plan.tile)))

@@ -49,9 +49,7 @@ class Session:
             log.error("%s failed on a batch of %s: %s", self.name, batch.shape, error)
             # onnxruntime puts its own source paths before the cause.
             cause = str(error).strip().rsplit(") ", 1)[-1]
-            raise ModelFailure(
-                f"{self.name} cannot run an input of shape {batch.shape[1:]}: {cause}"
-            ) from None
+            raise ModelFailure(f"{self.name} cannot run an input of shape {batch.shape[1:]}: {cause}") from None
         if len(output) != len(batch):
             raise ModelFailure(f"{self.name} gave {len(output)} results for {len(batch)} inputs")
         return output[:count]

@@ -39,9 +39,7 @@ def plan_tiling(asked: Tiling, manifest: Manifest) -> Plan:
         raise InvalidSettings(f"the model takes only {fixed[0]}x{fixed[1]} tiles; got {tile[0]}x{tile[1]}")
     stride = asked.stride or (stored.stride if tile == usual else None)
     if stride and stride > min(tile):
-        raise InvalidSettings(
-            f"stride {stride} is larger than the tile ({min(tile)}), so pixels would be skipped"
-        )
+        raise InvalidSettings(f"stride {stride} is larger than the tile ({min(tile)}), so pixels would be skipped")
     return Plan(
         tile,
         (stride, stride) if stride else (max(tile[0] // 2, 1), max(tile[1] // 2, 1)),

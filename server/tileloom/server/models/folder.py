@@ -51,9 +51,7 @@ def check_destination(folder: Path, force: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InvalidSettings(f"{folder} is a file, and a model is a folder")
     if not force and any((folder / name).exists() for name in (GRAPH_FILE, MANIFEST_FILE)):
-        raise InvalidSettings(
-            f"{folder} already holds a model; choose another --out, or replace it with --force"
-        )
+        raise InvalidSettings(f"{folder} already holds a model; choose another --out, or replace it with --force")
 
 
 def write_model(folder: Path, manifest: Manifest, graph: bytes) -> None:

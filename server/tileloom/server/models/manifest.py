@@ -23,7 +23,7 @@ from tileloom.wire.settings import Blend, Edge, Task, Tta
 FORMAT = 1
 InputLayout = Literal["NCHW", "NHWC", "NHW", "flat"]
 OutputLayout = Literal["NCHW", "NHWC", "NCP", "NPC", "NC"]
-OutputKind = Literal["logits", "probabilities", "scores", "features"]
+OutputKind = Literal["logits", "probabilities", "scores", "similarities", "features"]
 
 
 class Table(BaseModel):
@@ -74,7 +74,7 @@ class Manifest(Table):
     input: Input
     output: Output
     tiling: TilingDefaults = TilingDefaults()
-    source: dict[str, str | float] = {}
+    source: dict[str, str | int | float] = {}
     layers: dict[str, Layer] = {}
 
     @property
@@ -85,6 +85,16 @@ class Manifest(Table):
     @property
     def class_names(self) -> tuple[str, ...]:
         return self.labels or (() if self.task == "embed" else tuple(map(str, range(self.classes))))
+
+    @property
+    def all_layers(self) -> dict[str, Layer]:
+        """A model that takes whole images also offers its own output."""
+        own = {"output": Layer(tensor=self.output.name, shape=(self.output.channels,))}
+        return self.layers if self.task == "segment" else self.layers | own
+
+    @property
+    def default_layer(self) -> str:
+        return self.feature_layer or "output"
 
     def preprocessor(self) -> Preprocessor:
         size: Size | None = None if self.task == "segment" else self.input.size
@@ -114,9 +124,7 @@ class Manifest(Table):
         if segments and "crop" in steps:
             raise ValueError("`crop` would leave part of the mask without a result; use `resize`, or tiles")
         if "flatten" in steps and self.input.layout != "flat":
-            raise ValueError(
-                f"`flatten` is for a model with a flat input, and this one takes {self.input.layout}"
-            )
+            raise ValueError(f"`flatten` is for a model with a flat input, and this one takes {self.input.layout}")
         if self.input.dtype == "uint8" and steps & {"rescale", "normalize"}:
             raise ValueError("the model takes uint8 pixels, which `rescale` or `normalize` would destroy")
         return self

@@ -57,14 +57,14 @@ def activate(values: Array, manifest: Manifest) -> Array:
         if manifest.output.kind == "logits":
             values = np.where(values == np.inf, np.nan, values)
             if independent:
-                return np.reciprocal(1 + np.exp(-values))
+                return np.asarray(1 / (1 + np.exp(-values)))
             values = np.exp(values - values.max(axis=1, keepdims=True))
         elif values.min() >= 0 and values.max() <= 1:
             pass
         else:
             plausible = (values >= -_ROUNDING) & (values <= 1 + _ROUNDING)
             values = np.where(plausible, np.clip(values, 0, 1), np.nan)
-        if manifest.output.kind != "probabilities" and not independent:
+        if manifest.output.kind in ("logits", "scores") and not independent:
             values = values / values.sum(axis=1, keepdims=True)
     return values
 

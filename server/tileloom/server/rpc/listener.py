@@ -28,9 +28,7 @@ def is_local(address: str) -> bool:
 
 
 @asynccontextmanager
-async def listening(
-    engine: Engine, registry: Registry, address: str, drain_seconds: float
-) -> AsyncIterator[str]:
+async def listening(engine: Engine, registry: Registry, address: str, drain_seconds: float) -> AsyncIterator[str]:
     """Serve within the block. Gives the address, with the real port in place of 0."""
     server = grpc.aio.server(
         options=[
@@ -43,9 +41,7 @@ async def listening(
     try:
         port = server.add_insecure_port(address)
     except RuntimeError:
-        raise Unavailable(
-            f"cannot listen on {address}: the port is in use, or the address is not ours"
-        ) from None
+        raise Unavailable(f"cannot listen on {address}: the port is in use, or the address is not ours") from None
     await server.start()
     try:
         yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"

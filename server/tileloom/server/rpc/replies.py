@@ -44,7 +44,7 @@ def model_info(model: Model) -> vision_pb2.ModelInfo:
         device=model.device,
         tiling=tiling_to_message(plan_tiling(Tiling(), manifest).settings()) if segments else None,
         layers=[vision_pb2.Layer(name=name, shape=layer.shape) for name, layer in model.layers.items()],
-        feature_layer=None if segments else model.feature_layer,
+        feature_layer=None if segments else manifest.default_layer,
     )
 
 
@@ -63,9 +63,7 @@ def segmentation(
     )
 
 
-def classifications(
-    model: Model, outcomes: list[Outcome], rule: Rule, top_k: int
-) -> vision_pb2.ClassifyResponse:
+def classifications(model: Model, outcomes: list[Outcome], rule: Rule, top_k: int) -> vision_pb2.ClassifyResponse:
     reply = vision_pb2.ClassifyResponse(model=version(model), labels=model.manifest.class_names)
     good = [outcome for outcome in outcomes if not isinstance(outcome, TileloomError)]
     scores = np.array(good, np.float32).reshape(-1, rule.classes)

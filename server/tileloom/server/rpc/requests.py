@@ -27,12 +27,12 @@ def read_images(messages: Sequence[types_pb2.Image], limits: Limits) -> list[Ite
 
 def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
     try:
-        images = {
-            name: read_image(getattr(message, name)) for name in _IMAGE_FIELDS if message.HasField(name)
-        }  # type: ignore[arg-type]
+        images = {name: read_image(getattr(message, name)) for name in _IMAGE_FIELDS if message.HasField(name)}
     except TileloomError as error:
         return Example(index, message.id, error=error)
-    return Example(index, message.id, truth_labels=tuple(message.truth_labels), error=None, **images)
+    return Example(
+        index, message.id, truth_labels=tuple(message.truth_labels), group=message.group, error=None, **images
+    )
 
 
 async def read_examples(

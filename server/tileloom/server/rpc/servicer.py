@@ -32,9 +32,7 @@ class VisionServicer(vision_pb2_grpc.VisionServiceServicer):
         self._engine, self._registry = engine, registry
 
     @rpc
-    async def Segment(
-        self, request: vision_pb2.SegmentRequest, context: Context
-    ) -> vision_pb2.SegmentResponse:
+    async def Segment(self, request: vision_pb2.SegmentRequest, context: Context) -> vision_pb2.SegmentResponse:
         model = self._registry.get(request.model)
         model.require("segment")
         manifest = model.manifest
@@ -47,9 +45,7 @@ class VisionServicer(vision_pb2_grpc.VisionServiceServicer):
             if request.probabilities:
                 size = math.prod(picture.size) * (4 * manifest.classes + 1)
                 replies.check_size(size, "ask for the mask alone, or send the image in parts")
-            return segmenter.prepare(
-                picture, read_image(request.region) if request.HasField("region") else None
-            )
+            return segmenter.prepare(picture, read_image(request.region) if request.HasField("region") else None)
 
         scene = await self._engine.offload(prepare)
         scores, tiles = await segmenter.run(scene)
@@ -57,18 +53,12 @@ class VisionServicer(vision_pb2_grpc.VisionServiceServicer):
         return await self._engine.offload(replies.segmentation, *reply)
 
     @rpc
-    async def Classify(
-        self, request: vision_pb2.ClassifyRequest, context: Context
-    ) -> vision_pb2.ClassifyResponse:
+    async def Classify(self, request: vision_pb2.ClassifyRequest, context: Context) -> vision_pb2.ClassifyResponse:
         model = self._registry.get(request.model)
         model.require("classify", "multilabel")
         manifest = model.manifest
-        rule = Rule.settle(
-            manifest.task == "multilabel", manifest.classes, _threshold(request), manifest.threshold
-        )
-        outcomes = await classify(
-            self._engine, model, read_images(request.images, self._engine.limits), Caller()
-        )
+        rule = Rule.settle(manifest.task == "multilabel", manifest.classes, _threshold(request), manifest.threshold)
+        outcomes = await classify(self._engine, model, read_images(request.images, self._engine.limits), Caller())
         return replies.classifications(model, outcomes, rule, request.top_k)
 
     @rpc
@@ -95,9 +85,7 @@ class VisionServicer(vision_pb2_grpc.VisionServiceServicer):
         async def send(results: list[ItemResult]) -> None:
             await context.write(replies.item_results(model, results))
 
-        summary = await evaluate(
-            self._engine, model, settings, read_examples(requests, self._engine.limits), send
-        )
+        summary = await evaluate(self._engine, model, settings, read_examples(requests, self._engine.limits), send)
         await context.write(await self._engine.offload(replies.report, summary))
 
     @rpc

@@ -58,9 +58,7 @@ class Histogram:
             return cls.empty()
         if len(scores) > _CHUNK:
             half = len(scores) // 2
-            return merge(
-                [cls.of(scores[:half], truth[:half], bins), cls.of(scores[half:], truth[half:], bins)], bins
-            )
+            return merge([cls.of(scores[:half], truth[:half], bins), cls.of(scores[half:], truth[half:], bins)], bins)
         packed = to_keys(scores) << 1
         packed |= truth
         packed.sort()

@@ -45,9 +45,7 @@ class Resampler:
         edges = np.unique([whole.low[marks], whole.high[marks] + 1])
         bins = len(edges) + 1
         cells = group * bins + edges.searchsorted(keys, side="right")
-        tables = [
-            np.bincount(cells, n, self._groups * bins).reshape(-1, bins) for n in (negatives, positives)
-        ]
+        tables = [np.bincount(cells, n, self._groups * bins).reshape(-1, bins) for n in (negatives, positives)]
         filled = (tables[0] + tables[1]).any(axis=0)
         tables = [table[:, filled] for table in tables]
         exact, coarse = areas(whole), binned_areas(tables[0].sum(axis=0), tables[1].sum(axis=0), False)

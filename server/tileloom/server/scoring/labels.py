@@ -55,9 +55,24 @@ class Predictions:
 
     def class_counts(self, rows: Array | slice = slice(None)) -> Array:
         truth, chosen = self.truth[rows], self.chosen[rows]
-        return counts.from_totals(
-            (truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0), len(truth)
+        return counts.from_totals((truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0), len(truth))
+
+    def brief(self) -> dict[str, float]:
+        """The few figures that are given for each fold and each epoch."""
+        totals, items = self.class_counts(), self.item_figures(1)
+        figures = counts.headline(class_figures(totals, {}), totals, self.multilabel)
+        figures |= {name: values.mean() for name, values in items.items()}
+        figures["loss"] = figures["cross_entropy" if self.multilabel else "log_loss"]
+        figures["error"] = figures["error_rate"] if self.multilabel else 1 - figures["accuracy"]
+        return {name: float(figures[name]) for name in ("accuracy", "precision", "recall", "f1", "loss", "error")}
+
+    @classmethod
+    def join(cls, parts: Sequence["Predictions"], classes: int, multilabel: bool) -> "Predictions":
+        truth, scores, chosen = (
+            np.concatenate([np.empty((0, classes), bool), *(getattr(part, name) for part in parts)])
+            for name in ("truth", "scores", "chosen")
         )
+        return cls(truth, scores.astype(np.float32, copy=False), chosen, multilabel)
 
     def confusion(self) -> Array:
         """With a last column for "unknown" if any item is. Multi-label: summed over labels."""
@@ -150,9 +165,7 @@ def _intervals(
     totals = resampler.sums(np.stack([predictions.class_counts(group == g) for g in range(len(sizes))]))
     found = [
         resampler.areas(histogram, group, to_keys(scores), ~truth, truth)
-        for histogram, scores, truth in zip(
-            histograms, predictions.scores.T, predictions.truth.T, strict=True
-        )
+        for histogram, scores, truth in zip(histograms, predictions.scores.T, predictions.truth.T, strict=True)
     ]
     drawn = overall_figures(totals, class_figures(totals, stack_classes(found)), predictions.multilabel)
     for name, values in items.items():

@@ -24,9 +24,7 @@ class PixelCounts:
     """One for each class, or the second's alone where there are two. None for a hard mask."""
 
     @classmethod
-    def of(
-        cls, truth: Array, predicted: Array, scores: Sequence[Array] | None, classes: int
-    ) -> "PixelCounts":
+    def of(cls, truth: Array, predicted: Array, scores: Sequence[Array] | None, classes: int) -> "PixelCounts":
         """For the ids and scores of the pixels that count, each of one dimension."""
         confusion = counts.confusion_matrix(truth, predicted, classes)
         if scores is None:

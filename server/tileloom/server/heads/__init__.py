@@ -1,0 +1,1 @@
+"""Small classifiers on top of features, and their cross-validation."""
