@@ -13,14 +13,18 @@ from tileloom.wire.errors import (
     TileloomError,
     Unavailable,
 )
+from tileloom.wire.settings import CrossValidation, FeatureSettings, HeadSettings
 
 __all__ = [
     "AsyncClient",
     "Classification",
     "Client",
+    "CrossValidation",
     "DeadlineExceeded",
     "Example",
+    "FeatureSettings",
     "Features",
+    "HeadSettings",
     "InvalidInput",
     "InvalidSettings",
     "LimitExceeded",

@@ -120,9 +120,7 @@ def _only(call: Call[list[R | TileloomError]]) -> Call[R]:
     return Call(call.method, call.request, read)
 
 
-def _read_classification(
-    reply: vision_pb2.ClassifyResponse, result: vision_pb2.Classification
-) -> Classification:
+def _read_classification(reply: vision_pb2.ClassifyResponse, result: vision_pb2.Classification) -> Classification:
     names = reply.labels
     scores = {names[index]: score for index, score in zip(result.classes, result.scores, strict=True)}
     chosen = tuple(names[index] for index in result.chosen)
@@ -145,9 +143,7 @@ def classify(model: str, image: Source, **options: Unpack[ClassifyOptions]) -> C
 
 
 def _read_features(reply: vision_pb2.ExtractFeaturesResponse, result: vision_pb2.Features) -> Features:
-    return Features(
-        reply.model.name, reply.model.version, reply.layer, array_from_message(result.vector).copy()
-    )
+    return Features(reply.model.name, reply.model.version, reply.layer, array_from_message(result.vector).copy())
 
 
 def features_many(

@@ -12,7 +12,7 @@ from tileloom.client.results import Picture, Report
 from tileloom.v1 import evaluate_pb2
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt
 from tileloom.wire.messages import evaluate_to_message
-from tileloom.wire.settings import EvaluateSettings, Task, Tiling
+from tileloom.wire.settings import CrossValidation, EvaluateSettings, FeatureSettings, Task, Tiling
 
 Row = dict[str, Any]
 
@@ -31,6 +31,8 @@ class Example:
     label: str | Sequence[str] | None = None
     """Other tasks: the true label, or for multi-label every label that applies."""
     prediction: Source | None = None
+    group: str | None = None
+    """Cross-validation: examples of one group are never on both sides."""
     name: str | None = None
     """What the report calls it. Default: its path, or its position."""
     error: str | None = None
@@ -46,11 +48,9 @@ def _to_message(example: Example) -> evaluate_pb2.Example:
         raise InvalidInput(example.error)
     sources = {"image": example.image, "prediction": example.prediction}
     sources |= {"truth_mask": example.truth, "region": example.region}
-    images: dict[str, Any] = {
-        name: to_message(source) for name, source in sources.items() if source is not None
-    }
+    images: dict[str, Any] = {name: to_message(source) for name, source in sources.items() if source is not None}
     labels = [example.label] if isinstance(example.label, str) else example.label
-    return evaluate_pb2.Example(truth_labels=labels, **images)
+    return evaluate_pb2.Example(truth_labels=labels, group=example.group, **images)
 
 
 class Exchange:
@@ -88,11 +88,7 @@ class Exchange:
             request.examples.examples.append(message)
             size += message.ByteSize()
             # The server scores a message's segmentations one after another, so each goes alone.
-            if (
-                message.HasField("truth_mask")
-                or size >= _MESSAGE_BYTES
-                or len(self._sent) % _MESSAGE_ITEMS == 0
-            ):
+            if message.HasField("truth_mask") or size >= _MESSAGE_BYTES or len(self._sent) % _MESSAGE_ITEMS == 0:
                 yield request
                 request, size = evaluate_pb2.EvaluateRequest(), 0
         if request.HasField("examples"):
@@ -120,9 +116,7 @@ class Exchange:
         data["failed"] = [row for row in rows if "error" in row]
         data["ignored"] = sum("ignored" in row for row in rows)
         data["per_item"] = [row for row in rows if "error" not in row and "ignored" not in row]
-        pictures = [
-            Picture(rows[self._sent[p.index]], dict(p.panels), p.label) for p in self._report.pictures
-        ]
+        pictures = [Picture(rows[self._sent[p.index]], dict(p.panels), p.label) for p in self._report.pictures]
         return Report(data, pictures)
 
 
@@ -137,15 +131,28 @@ def evaluate(
     pictures: int = 0,
     seed: int = 0,
     top_k: int = EvaluateSettings.top_k,
+    features: FeatureSettings | None = None,
+    cross_validation: CrossValidation | None = None,
     on_item: Callable[[Row], None] | None = None,
     **tiling: Unpack[TilingOptions],
 ) -> Exchange:
     """Score a model on examples. With no model, score ready predictions, for a given task and labels.
 
+    With `cross_validation`, fit and score a head on the model's features instead.
     `on_item` gets each item's row as it finishes.
     """
     ignored = None if ignore is None else str(ignore)
     settings = EvaluateSettings(
-        model, task, tuple(labels), Tiling(**tiling), threshold, ignored, pictures, seed, top_k
+        model,
+        task,
+        tuple(labels),
+        Tiling(**tiling),
+        threshold,
+        ignored,
+        pictures,
+        seed,
+        top_k,
+        features or FeatureSettings(),
+        cross_validation,
     )
     return Exchange(settings, examples, on_item)

@@ -24,9 +24,7 @@ def to_message(source: Source) -> types_pb2.Image:
     elif isinstance(source, Image.Image):
         source = _from_pillow(source)
     if not isinstance(source, bytes | np.ndarray):
-        raise TypeError(
-            f"an image is a path, bytes, a PIL image or a NumPy array; got {type(source).__name__}"
-        )
+        raise TypeError(f"an image is a path, bytes, a PIL image or a NumPy array; got {type(source).__name__}")
     size = len(source) if isinstance(source, bytes) else source.nbytes
     if size > LARGEST_MESSAGE:
         raise LimitExceeded(f"the image takes {size:,} bytes, past protobuf's limit of 2 GiB")

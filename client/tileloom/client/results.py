@@ -110,9 +110,5 @@ class Report:
         return write_report(self, Path(folder))
 
     def __repr__(self) -> str:
-        figures = ", ".join(
-            f"{name}={value:.4f}" for name, value in self.metrics.items() if value is not None
-        )
-        return (
-            f"Report({self.data['task']}, {self.data['count']} scored, {len(self.failed)} failed: {figures})"
-        )
+        figures = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items() if value is not None)
+        return f"Report({self.data['task']}, {self.data['count']} scored, {len(self.failed)} failed: {figures})"

@@ -1,5 +1,8 @@
-"""Turns a trained model into a model folder."""
+"""Makes model folders: from a trained model, or by fitting a head."""
 
 from tileloom.convert.conversion import Conversion, convert
+from tileloom.convert.fitting import fit
+from tileloom.convert.pixels import write_pixel_model
+from tileloom.server.models.folder import check_destination
 
-__all__ = ["Conversion", "convert"]
+__all__ = ["Conversion", "check_destination", "convert", "fit", "write_pixel_model"]

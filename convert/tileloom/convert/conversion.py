@@ -99,16 +99,12 @@ def convert(
     return Conversion(Path(out), manifest, difference)
 
 
-def _examine(
-    read: Source, fields: dict[str, Any], size: Size | None
-) -> tuple[onnx.ModelProto, Manifest, float]:
+def _examine(read: Source, fields: dict[str, Any], size: Size | None) -> tuple[onnx.ModelProto, Manifest, float]:
     """Run the source and its graph, and complete the manifest's fields from what they give."""
     task, graph, table = fields["task"], read.graph, fields["input"]
     if task != "segment" and not table["size"]:
         if not size:
-            raise InvalidSettings(
-                "the model takes any size; add the `resize=HxW` step that it was trained with"
-            )
+            raise InvalidSettings("the model takes any size; add the `resize=HxW` step that it was trained with")
         table["size"] = size
     if task == "segment" and not table["size"]:
         fields["tiling"]["tile"] = size
@@ -117,7 +113,7 @@ def _examine(
     preprocess = Preprocessor(fields["preprocess"], spec.channels, None if task == "segment" else size)
     parity = Parity.of(read.reference, make_probes(preprocess, spec, size))
     example = parity.probes[:1].repeat(spec.batch or 2, axis=0)
-    layers = {} if task == "segment" else find_layers(graph, read.layers, example)
+    layers = {} if task == "segment" else find_layers(graph, read.layers, example, spec.layout)
     prune(graph, [graph.graph.output[0].name])
     fields |= {
         "output": describe_output(graph.graph, task, parity.expected, size, spec.layout),

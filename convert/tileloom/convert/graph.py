@@ -45,9 +45,7 @@ def ancestors(graph: onnx.GraphProto, tensor: str) -> set[str]:
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    return next(
-        (helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default
-    )
+    return next((helper.get_attribute_value(entry) for entry in node.attribute if entry.name == name), default)
 
 
 def constant(graph: onnx.GraphProto, name: str) -> Array | None:
@@ -72,18 +70,12 @@ class Runner:
     def run(self, feed: Mapping[str, Array]) -> list[Any]:
         return list(self._session.run(None, dict(feed)))
 
-    def run_fixed(
-        self, name: str, batch: Array, size: int | None, others: Mapping[str, Array] | None = None
-    ) -> Array:
+    def run_fixed(self, name: str, batch: Array, size: int | None, others: Mapping[str, Array] | None = None) -> Array:
         """The first output for a batch of any size, from a graph that may take only batches of one size."""
         size = size or len(batch)
         padded = np.resize(batch, (-(-len(batch) // size) * size, *batch.shape[1:]))
-        parts = [
-            self.run({name: part, **(others or {})})[0] for part in np.split(padded, len(padded) // size)
-        ]
-        return (
-            np.concatenate(parts)[: len(batch)] if size > 1 else np.concatenate([_one_row(p) for p in parts])
-        )
+        parts = [self.run({name: part, **(others or {})})[0] for part in np.split(padded, len(padded) // size)]
+        return np.concatenate(parts)[: len(batch)] if size > 1 else np.concatenate([_one_row(p) for p in parts])
 
 
 def _one_row(output: Array) -> Array:

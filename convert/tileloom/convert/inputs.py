@@ -11,9 +11,7 @@ from tileloom.server.models.manifest import InputLayout
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 
-def describe_input(
-    graph: onnx.GraphProto, layout: InputLayout | None, size: Size | None, gray: bool
-) -> dict[str, Any]:
+def describe_input(graph: onnx.GraphProto, layout: InputLayout | None, size: Size | None, gray: bool) -> dict[str, Any]:
     """The manifest's input table. `size` and `gray` are what the preprocessing makes."""
     value = graph.input[0]
     shape = declared_shape(value)
@@ -49,9 +47,7 @@ def _four_axes(graph: onnx.GraphProto, shape: Shape) -> InputLayout:
         return "NCHW"
     if last and not first:
         return "NHWC"
-    raise InvalidSettings(
-        f"cannot tell which axis of the input {shape} is the channels; add --layout NCHW or NHWC"
-    )
+    raise InvalidSettings(f"cannot tell which axis of the input {shape} is the channels; add --layout NCHW or NHWC")
 
 
 def _unflatten(length: int | None, size: Size | None, gray: bool) -> tuple[int, Size]:
@@ -61,6 +57,4 @@ def _unflatten(length: int | None, size: Size | None, gray: bool) -> tuple[int, 
         sides = size or (side, side)
         if sides[0] * sides[1] * channels == length:
             return channels, sides
-    raise InvalidSettings(
-        f"the model takes {length} values in a row; give the `resize=HxW` step that makes so many"
-    )
+    raise InvalidSettings(f"the model takes {length} values in a row; give the `resize=HxW` step that makes so many")

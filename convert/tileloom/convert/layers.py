@@ -13,7 +13,7 @@ from tileloom.server.models.manifest import Layer
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 
 
-def find_layers(model: onnx.ModelProto, tensors: Mapping[str, str], example: Array) -> dict[str, Layer]:
+def find_layers(model: onnx.ModelProto, tensors: Mapping[str, str], example: Array, layout: str) -> dict[str, Layer]:
     """The layers that lie on the way to the first output, given an input that the graph can run.
 
     A converter keeps a layer in its source's axis order by adding a transposition off the main path. That is
@@ -27,18 +27,14 @@ def find_layers(model: onnx.ModelProto, tensors: Mapping[str, str], example: Arr
     prune(model, list(dict.fromkeys([output, *(tensors[name] for name in found)])))
     results = Runner(model, optimize=False).run({source: example})
     values = {value.name: result for value, result in zip(graph.output, results, strict=True)}
-    channel_axes = _channel_axes(graph)
+    channel_axes = _channel_axes(graph, layout)
     prune(model, [output])
 
     layers = {}
     for name, (tensor, axes) in found.items():
         value = values[tensors[name]]
-        if (
-            isinstance(value, np.ndarray)
-            and value.dtype.kind == "f"
-            and value.ndim > 1
-            and len(value) == len(example)
-        ):
+        is_floats = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+        if is_floats and name != "output" and value.ndim > 1 and len(value) == len(example):
             axis = channel_axes.get(tensors[name], 0) if value.ndim == 4 else 0
             layers[name] = Layer(tensor=tensor, shape=value.shape[1:], axes=axes, channel_axis=axis - 1)
     return layers
@@ -62,15 +58,11 @@ def _trace_back(
     return tensor, axes
 
 
-def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
-    """Follow the channels from each convolution or pooling, through transpositions."""
-    axes: dict[str, int] = {}
+def _channel_axes(graph: onnx.GraphProto, layout: str) -> dict[str, int]:
+    """Follow the channels from the input and from each convolution or pooling, through transpositions."""
+    axes = {graph.input[0].name: layout.index("C")} if "C" in layout else {}
     for node in graph.node:
-        axis = (
-            1
-            if node.op_type in _CHANNELS_FIRST
-            else next((axes[name] for name in node.input if name in axes), None)
-        )
+        axis = 1 if node.op_type in _CHANNELS_FIRST else next((axes[name] for name in node.input if name in axes), None)
         if axis is not None and node.op_type == "Transpose":
             order = attribute(node, "perm", [])
             axis = order.index(axis) if len(order) == 4 else None

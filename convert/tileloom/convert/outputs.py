@@ -25,9 +25,7 @@ _REARRANGING = (
 _LINEAR = ("Gemm", "MatMul", "Conv", "ConvTranspose", "LogSoftmax")
 
 
-def describe_output(
-    graph: onnx.GraphProto, task: Task, sample: Array, size: Size, layout: str
-) -> dict[str, Any]:
+def describe_output(graph: onnx.GraphProto, task: Task, sample: Array, size: Size, layout: str) -> dict[str, Any]:
     """The manifest's output table, given the outputs for some inputs of this size and layout."""
     name = graph.output[0].name
     if sample.dtype.kind != "f":
@@ -37,9 +35,7 @@ def describe_output(
     if task == "segment":
         found, axis = _map_layout(sample.shape[1:], size, layout == "NHWC")
     elif task != "embed" and sum(side > 1 for side in sample.shape[1:]) > 1:
-        raise InvalidInput(
-            f"the output has the shape {sample.shape[1:]}, which is not one score for each class"
-        )
+        raise InvalidInput(f"the output has the shape {sample.shape[1:]}, which is not one score for each class")
     else:
         found, axis, sample = "NC", 1, sample.reshape(len(sample), -1)
     values = np.moveaxis(sample[:, None] if axis is None else sample, axis or 1, 1).astype(np.float32)
@@ -81,8 +77,6 @@ def _kind(graph: onnx.GraphProto, task: Task, values: Array) -> OutputKind:
         return "probabilities" if independent else "scores"
     # A softmax may be spelt out in several nodes, so the values have a say where the last node has none.
     biased = last == "Add" and node and any(made[n].op_type in _LINEAR for n in node.input if n in made)
-    if bounded and (
-        (sums_to_one and values.shape[1] > 1) or (independent and not biased and last not in _LINEAR)
-    ):
+    if bounded and ((sums_to_one and values.shape[1] > 1) or (independent and not biased and last not in _LINEAR)):
         return "probabilities"
     return "logits"

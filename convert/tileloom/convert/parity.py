@@ -42,9 +42,7 @@ class Parity:
         if batch:
             found = runner.run_fixed(name, self.probes, batch)
         else:
-            found = np.concatenate(
-                [runner.run({name: part})[0] for part in (self.probes[:1], self.probes[1:])]
-            )
+            found = np.concatenate([runner.run({name: part})[0] for part in (self.probes[:1], self.probes[1:])])
         if found.shape != self.expected.shape:
             raise InvalidInput(
                 f"the converted model gives the shape {found.shape}, and its source {self.expected.shape}"

@@ -2,7 +2,7 @@
 
 import typer
 
-from tileloom.client.cli import evaluating, predicting, preparing, serving
+from tileloom.client.cli import evaluating, fitting, predicting, preparing, serving
 from tileloom.client.cli.command import add_command
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ for _function in (
     predicting.features,
     evaluating.evaluate,
     evaluating.score,
+    fitting.fit,
+    fitting.crossval,
 ):
     add_command(app, _function)
 

@@ -17,9 +17,7 @@ FAILED, WRONG_CALL, GATE_MISSED = 1, 2, 3
 def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
     """Register a command. A parameter that is a dataclass stands for one option for each of its fields."""
     parameters = inspect.signature(function).parameters
-    groups: dict[str, Any] = {
-        n: p.annotation for n, p in parameters.items() if dataclasses.is_dataclass(p.annotation)
-    }
+    groups: dict[str, Any] = {n: p.annotation for n, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
     flat = [parameter for name, parameter in parameters.items() if name not in groups]
     flat += [field for group in groups.values() for field in inspect.signature(group).parameters.values()]
 
@@ -27,9 +25,7 @@ def add_command(app: typer.Typer, function: Callable[..., None]) -> None:
     def run(**values: Any) -> None:
         try:
             for name, group in groups.items():
-                values[name] = group(
-                    **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
-                )
+                values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
             function(**values)
         except BrokenPipeError:
             raise

@@ -5,7 +5,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tileloom.client.cli.options import Images, Labels, Model, Region, Target, TilingOptions, read_labels
+from tileloom.client.cli.options import (
+    FeatureOptions,
+    Images,
+    Labels,
+    Model,
+    Region,
+    Target,
+    TilingOptions,
+    read_labels,
+)
 from tileloom.client.cli.reporting import ReportOptions
 from tileloom.wire.errors import InvalidSettings
 
@@ -26,6 +35,7 @@ def evaluate(
     model: Model,
     images: Images,
     tiling: TilingOptions,
+    extraction: FeatureOptions,
     reporting: ReportOptions,
     target: Target,
     truth: Truth = None,
@@ -42,10 +52,10 @@ def evaluate(
             data = segmentation_set(images, truth, region, reporting.out)
         else:
             labelled = bool(names) or info.labelled
-            data = labelled_set(
-                images, truth, names or info.labels, labelled, reporting.ignore, reporting.out
-            )
-        report = reporting.run(client, info.name, data, task=info.task, labels=names, **tiling.keywords())
+            data = labelled_set(images, truth, names or info.labels, labelled, reporting.ignore, reporting.out)
+        report = reporting.run(
+            client, info.name, data, task=info.task, labels=names, features=extraction.settings(), **tiling.keywords()
+        )
     reporting.conclude(report)
 
 

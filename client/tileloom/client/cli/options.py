@@ -11,7 +11,7 @@ from typer import Argument, Option
 from tileloom.client.cli import extras
 from tileloom.client.cli.terminal import say
 from tileloom.wire.errors import InvalidInput, NotFound, listing
-from tileloom.wire.settings import Blend, Edge, Pooling, Tta, parse_size
+from tileloom.wire.settings import Blend, Edge, FeatureSettings, Pooling, Tta, parse_size
 
 if TYPE_CHECKING:
     from tileloom.client import Client, ModelInfo
@@ -43,14 +43,10 @@ def read_labels(text: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class TilingOptions:
-    tile: Annotated[
-        str | None, Option(metavar="N|HxW", help="The tile's size. Default: the model's input.")
-    ] = None
+    tile: Annotated[str | None, Option(metavar="N|HxW", help="The tile's size. Default: the model's input.")] = None
     stride: Annotated[int | None, Option(help="Pixels between tiles. Default: half the tile.")] = None
     blend: Annotated[Blend | None, Option(help="How overlaps are weighted. Default: gaussian.")] = None
-    edge: Annotated[Edge | None, Option(help="Move the last tile inward (default), or pad with zeros.")] = (
-        None
-    )
+    edge: Annotated[Edge | None, Option(help="Move the last tile inward (default), or pad with zeros.")] = None
     tta: Annotated[Tta | None, Option(help="Average 4 flips, or 8 flips and turns. Default: none.")] = None
 
     def keywords(self) -> dict[str, Any]:
@@ -60,10 +56,11 @@ class TilingOptions:
 @dataclass(frozen=True)
 class FeatureOptions:
     layer: Annotated[str | None, Option(help="The layer to read; `tileloom models` lists them.")] = None
-    pooling: Annotated[Pooling, Option("--pooling", "--pool", help="How a layer's map becomes a vector.")] = (
-        "flatten"
-    )
+    pooling: Annotated[Pooling, Option("--pooling", "--pool", help="How a layer's map becomes a vector.")] = "flatten"
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False
+
+    def settings(self) -> FeatureSettings:
+        return FeatureSettings(**vars(self))
 
 
 @dataclass(frozen=True)

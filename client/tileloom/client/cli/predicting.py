@@ -30,9 +30,7 @@ def segment(
     tiling: TilingOptions,
     target: Target,
     region: Region = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Also save (H, W, classes) as .npy.")
-    ] = False,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also save (H, W, classes) as .npy.")] = False,
     threshold: Threshold = None,
     as_json: Json = False,
 ) -> None:
@@ -44,9 +42,7 @@ def segment(
     from tileloom.client.datasets.outputs import output_stems, protect, replacing
 
     found = find_files(images, skip=out)
-    jobs = list(
-        zip(with_masks(found.files, "image", None, region).examples, output_stems(found.files), strict=True)
-    )
+    jobs = list(zip(with_masks(found.files, "image", None, region).examples, output_stems(found.files), strict=True))
     inputs = [path for example, _ in jobs for path in (example.image, example.region)]
     protect(inputs, (out / f"{stem}{suffix}" for _, stem in jobs for suffix in (".png", ".npy")))
     options = {"threshold": threshold, "probabilities": probabilities, **tiling.keywords()}
@@ -63,9 +59,7 @@ def segment(
                 np.save(path, result.probabilities)
             row["probabilities"] = str(array)
         elif array.exists():
-            raise InvalidInput(
-                f"{array} is from an earlier run, and `score` would prefer it; remove it first"
-            )
+            raise InvalidInput(f"{array} is from an earlier run, and `score` would prefer it; remove it first")
         with replacing(mask) as path:
             result.save(path)
         return [row]
@@ -109,16 +103,11 @@ def classify(
         opening = "["
         for path, result in run.results(call, chunk_files(found.paths)):
             if table:  # Nine digits bring a float32 back exactly.
-                write_rows(
-                    table, [[str(path), *(float(f"{result.scores[label]:.9g}") for label in info.labels)]]
-                )
+                write_rows(table, [[str(path), *(float(f"{result.scores[label]:.9g}") for label in info.labels)]])
             best = dict(list(result.scores.items())[:top_k])
             label = list(result.labels) if info.task == "multilabel" else result.label
             if as_json:
-                print(
-                    opening
-                    + json.dumps({"item": str(path), "label": label, "score": result.score, "scores": best})
-                )
+                print(opening + json.dumps({"item": str(path), "label": label, "score": result.score, "scores": best}))
                 opening = ","
             elif not table:
                 cells = [
@@ -156,12 +145,8 @@ def features(
     run = Run("Extracting", len(found.files))
     with target.open_model(model) as (client, info):
         say_notes(found.notes)
-        results = run.results(
-            partial(client.features_many, info.name, **vars(settings)), chunk_files(found.paths, 16)
-        )
-        count, length = write_features(
-            out, ((str(path), labels[path], result.vector) for path, result in results)
-        )
+        results = run.results(partial(client.features_many, info.name, **vars(settings)), chunk_files(found.paths, 16))
+        count, length = write_features(out, ((str(path), labels[path], result.vector) for path, result in results))
     layer = settings.layer or info.feature_layer
     if as_json:
         print_json({"out": str(out), "count": count, "length": length, "layer": layer, "failed": run.failed})

@@ -7,14 +7,12 @@ from typer import Argument, Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.options import Device, Force, Json, Labels, Target, read_labels
-from tileloom.client.cli.terminal import print_json, print_table
+from tileloom.client.cli.terminal import print_json, print_table, without_native_logs
 from tileloom.wire.settings import Task, parse_size
 
 
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="Where its data, models and reports go.")] = Path(
-        "tileloom-demo"
-    ),
+    out: Annotated[Path, Option(metavar="DIR", help="Where its data, models and reports go.")] = Path("tileloom-demo"),
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -29,9 +27,7 @@ def demo(
 
 
 def convert(
-    source: Annotated[
-        str, Argument(metavar="SOURCE", help="A model file or folder, keras:NAME or timm:NAME.")
-    ],
+    source: Annotated[str, Argument(metavar="SOURCE", help="A model file or folder, keras:NAME or timm:NAME.")],
     task: Annotated[Task, Option(help="What the model does.")],
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
     preprocess: Annotated[
@@ -41,39 +37,34 @@ def convert(
     weights: Annotated[
         Path | None, Option(metavar="FILE", exists=True, help="Weights kept apart from the source.")
     ] = None,
-    input: Annotated[
-        str | None, Option(metavar="NAME", help="The image input, if there is a choice.")
-    ] = None,
+    input: Annotated[str | None, Option(metavar="NAME", help="The image input, if there is a choice.")] = None,
     output: Annotated[str | None, Option(metavar="NAME", help="The output, or the layer to stop at.")] = None,
     labels: Labels = None,
-    tile: Annotated[
-        str | None, Option(metavar="N|HxW", help="The tile, for a model that takes any size.")
-    ] = None,
+    tile: Annotated[str | None, Option(metavar="N|HxW", help="The tile, for a model that takes any size.")] = None,
     layout: Annotated[Literal["NCHW", "NHWC"] | None, Option(help="The input's axes, if in doubt.")] = None,
     allow_code: Annotated[bool, Option("--allow-code", help="Run code that the file holds.")] = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Turn a trained model into a model folder, and check it against its source."""
-    done = extras.converter().convert(
-        source,
-        out,
-        task=task,
-        preprocess=preprocess,
-        labels=read_labels(labels),
-        weights=weights,
-        input=input,
-        output=output,
-        tile=parse_size(tile) if tile else None,
-        layout=layout,
-        allow_code=allow_code,
-        force=force,
-    )
+    with without_native_logs():
+        done = extras.converter().convert(
+            source,
+            out,
+            task=task,
+            preprocess=preprocess,
+            labels=read_labels(labels),
+            weights=weights,
+            input=input,
+            output=output,
+            tile=parse_size(tile) if tile else None,
+            layout=layout,
+            allow_code=allow_code,
+            force=force,
+        )
     manifest = done.manifest
     if as_json:
-        print_json(
-            {"model": str(out), "largest_difference": done.difference, **manifest.model_dump(mode="json")}
-        )
+        print_json({"model": str(out), "largest_difference": done.difference, **manifest.model_dump(mode="json")})
         return
     takes, gives = manifest.input, manifest.output
     size = "x".join(map(str, takes.size or ("any size",)))

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from tileloom.client import Client, Report
     from tileloom.client.datasets.examples import DataSet
 
+Ignore = Annotated[str | None, Option(metavar="LABEL", help="A label or mask value to leave out.")]
+Gates = Annotated[list[str] | None, Option(metavar="GATE", help="Exit with 3 unless it holds: 'f1>=0.8'. Repeatable.")]
+Seed = Annotated[int, Option(help="Seeds the intervals and any shuffling.")]
+
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _GATE = re.compile(r"\s*([\w.]+)\s*(>=|<=|>|<)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*")
 
@@ -27,9 +31,7 @@ _GATE = re.compile(r"\s*([\w.]+)\s*(>=|<=|>|<)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+
 def _parse_gate(text: str) -> tuple[str, str, float]:
     match = _GATE.fullmatch(text)
     if not match:
-        raise InvalidSettings(
-            f"a gate is a metric, a comparison and a number, in quotes: 'f1>=0.8'; got {text!r}"
-        )
+        raise InvalidSettings(f"a gate is a metric, a comparison and a number, in quotes: 'f1>=0.8'; got {text!r}")
     return match[1], match[2], float(match[3])
 
 
@@ -37,14 +39,11 @@ def _parse_gate(text: str) -> tuple[str, str, float]:
 class ReportOptions:
     out: Annotated[Path | None, Option(metavar="DIR", help="Save the report's files and page here.")] = None
     threshold: Threshold = None
-    ignore: Annotated[str | None, Option(metavar="LABEL", help="A label or mask value to leave out.")] = None
-    require: Annotated[
-        list[str] | None,
-        Option(metavar="GATE", help="Exit with 3 unless it holds, such as 'f1>=0.8'. Repeatable."),
-    ] = None
+    ignore: Ignore = None
+    require: Gates = None
     top_k: Annotated[int, Option(help="The k of top-k accuracy.")] = 5
     pictures: Annotated[int | None, Option(help="How many of the worst items the page shows.")] = None
-    seed: Annotated[int, Option(help="Seeds the intervals and any shuffling.")] = 0
+    seed: Seed = 0
     as_json: Json = False
 
     def __post_init__(self) -> None:
@@ -105,6 +104,9 @@ def print_summary(data: dict[str, Any]) -> None:
         for key in names.shown_metrics(data)
     ]
     print_table([("", "Value", "95% interval"), *rows])
+    if len(data.get("folds", ())) > 1:
+        mean, std = (names.figure(row["accuracy"]) for row in data["fold_spread"][:2])
+        print(f"Accuracy over {len(data['folds'])} folds: mean {mean}, standard deviation {std}")
 
 
 def _holds(gate: str, metrics: dict[str, float | None]) -> bool:

@@ -18,9 +18,8 @@ class LimitOptions:
     max_pixels: Annotated[int | None, Option(min=1, help="The most pixels in one image.")] = None
     max_tiles: Annotated[int | None, Option(min=1, help="The most tiles for one image.")] = None
     max_items: Annotated[int | None, Option(min=1, help="The most images in one message.")] = None
-    max_values: Annotated[
-        int | None, Option(min=1, help="The most scores or features held for one call.")
-    ] = None
+    max_values: Annotated[int | None, Option(min=1, help="The most scores or features held for one call.")] = None
+    max_folds: Annotated[int | None, Option(min=1, help="The most folds of one cross-validation.")] = None
 
 
 def serve(
@@ -36,9 +35,7 @@ def serve(
     """Serve models over gRPC until stopped."""
     server = extras.server()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    chosen = server.Limits.from_environment(
-        **{name.removeprefix("max_"): v for name, v in vars(limits).items()}
-    )
+    chosen = server.Limits.from_environment(**{name.removeprefix("max_"): v for name, v in vars(limits).items()})
     server.serve(server.ServerSettings(models, listen, device, chosen, insecure))
 
 
@@ -58,9 +55,7 @@ def models(
     if as_json:
         print_json([asdict(info) for info in served])
         return
-    rows = [
-        (m.name, m.version, m.task, _shape(m.input_shape), str(len(m.labels) or ""), m.device) for m in served
-    ]
+    rows = [(m.name, m.version, m.task, _shape(m.input_shape), str(len(m.labels) or ""), m.device) for m in served]
     print_table([("MODEL", "VERSION", "TASK", "INPUT", "CLASSES", "DEVICE"), *rows])
     for info in (info for info in served if info.layers):
         print(f"\nLayers of {printable(info.name)}:")

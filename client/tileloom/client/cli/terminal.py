@@ -1,9 +1,11 @@
 """Results go to standard output; progress and errors to standard error. Users' text stays text."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
 from typing import Any
 
 
@@ -60,3 +62,16 @@ def progress(doing: str, total: int) -> Iterator[Callable[[], None]]:
 def say_notes(notes: Sequence[str]) -> None:
     for note in notes:
         say(f"note: {note}")
+
+
+@contextmanager
+def without_native_logs() -> Iterator[None]:
+    """Drop what native libraries write to standard error, since no setting quiets TensorFlow's."""
+    sys.stderr.flush()
+    with os.fdopen(os.dup(2), "w", buffering=1) as real, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            with redirect_stderr(real):
+                yield
+        finally:
+            os.dup2(real.fileno(), 2)

@@ -13,6 +13,7 @@ from tileloom.client.datasets.rows import path_parts
 from tileloom.client.datasets.tables import Row, Table
 from tileloom.client.datasets.truth import (
     Truth,
+    groups_from_tables,
     meet_labels,
     read_tables,
     truth_from_folders,
@@ -46,15 +47,11 @@ def with_masks(files: Sequence[File], role: str, truth: Specs | None, region: Sp
             entry[name if isinstance(partner, Path) else "error"] = (
                 partner if isinstance(partner, Path) else str(partner)
             )
-        if role == "image" and any(
-            isinstance(p, Path) and p == f.path for f, p in zip(files, partners, strict=True)
-        ):
+        if role == "image" and any(isinstance(p, Path) and p == f.path for f, p in zip(files, partners, strict=True)):
             raise InvalidSettings(f"the images include their own {what}s; choose each with a quoted glob")
         spare = sorted(set(masks.paths).difference(partners))
         if spare and name == "truth":
-            notes.append(
-                f"{len(spare)} truth masks have no {role}: {listing((path.name for path in spare), 5)}."
-            )
+            notes.append(f"{len(spare)} truth masks have no {role}: {listing((path.name for path in spare), 5)}.")
     return DataSet([Example(**entry) for entry in fields], notes)
 
 
@@ -67,16 +64,12 @@ def segmentation_set(
     return replace(paired, notes=found.notes + paired.notes)
 
 
-def saved_masks(
-    predictions: Specs, truth: Specs, region: Specs | None = None, skip: Path | None = None
-) -> DataSet:
+def saved_masks(predictions: Specs, truth: Specs, region: Specs | None = None, skip: Path | None = None) -> DataSet:
     """Saved predictions with their truth. STEM.npy is preferred to STEM.png."""
     found = find_files(predictions, IMAGES | ARRAYS, skip)
     arrays = [path for path in found.paths if path.suffix.lower() in ARRAYS]
     covered = {path.with_suffix("") for path in arrays}
-    files = [
-        f for f in found.files if f.path.suffix.lower() in ARRAYS or f.path.with_suffix("") not in covered
-    ]
+    files = [f for f in found.files if f.path.suffix.lower() in ARRAYS or f.path.with_suffix("") not in covered]
     paired = with_masks(files, "prediction", truth, region)
     readable = (array for path in arrays if isinstance(array := attempt(read_file, path), np.ndarray))
     shape = next((array.shape for array in readable), ())
@@ -114,6 +107,17 @@ def labelled_set(
     return DataSet(examples, found.notes + known.notes, names, _task_of(known))
 
 
+def with_groups(data: DataSet, groups: Specs) -> DataSet:
+    found = groups_from_tables(groups, [str(example.image) for example in data.examples])
+    examples = [
+        replace(example, group=group)
+        if isinstance(group, str)
+        else replace(example, error=example.error or f"groups: {group}")
+        for example, group in zip(data.examples, found, strict=True)
+    ]
+    return replace(data, examples=examples)
+
+
 def _task_of(truth: Truth) -> Task:
     """0/1 columns with exactly one 1 in every row are one-hot classes."""
     counts = {len(labels) for labels in truth.labels if isinstance(labels, tuple)}
@@ -140,16 +144,12 @@ def saved_scores(
         raise InvalidSettings(f"give one table of predictions; found {len(others) + 1}")
     labels = tuple(labels) or table.columns
     if len(labels) != len(table.columns) or "" in labels:
-        raise InvalidSettings(
-            f"{table.path} has {len(table.columns)} score columns; head each, or use --labels"
-        )
+        raise InvalidSettings(f"{table.path} has {len(table.columns)} score columns; head each, or use --labels")
     rows: dict[str, Row] = {}
     for row in table.rows:
         earlier = rows.setdefault("/".join(path_parts(row.file)), row)
         if earlier.cells != row.cells:
-            raise InvalidInput(
-                f"{table.path}: lines {earlier.line} and {row.line} give {row.file} different scores"
-            )
+            raise InvalidInput(f"{table.path}: lines {earlier.line} and {row.line} give {row.file} different scores")
     if truth:
         known = truth_from_tables(truth, list(rows), labels)
     else:

@@ -16,10 +16,7 @@ def output_stems(files: Sequence[File]) -> list[str]:
     if len(set(map(fold, stems))) < len(stems):
         stems = ["/".join((*file.folders, file.path.stem)) for file in files]
         counts = Counter(map(fold, stems))
-        stems = [
-            stem + file.path.suffix * (counts[fold(stem)] > 1)
-            for stem, file in zip(stems, files, strict=True)
-        ]
+        stems = [stem + file.path.suffix * (counts[fold(stem)] > 1) for stem, file in zip(stems, files, strict=True)]
     repeated = [stem for stem, count in Counter(map(fold, stems)).items() if count > 1]
     if repeated:
         raise InvalidSettings(f"two inputs would both be saved as {repeated[0]}; rename one")

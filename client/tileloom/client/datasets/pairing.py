@@ -13,6 +13,7 @@ _ROLES = re.compile(
     r"(?<![^\W\d_])(manual\d?|(1st|2nd)(?![^\W\d_])|(mask|label|image|img|annotation|segmentation|prediction)s?"
     r"|seg|gt|ground[ _-]?truth|truth|pred|prob|fov|roi|region|test|training|train)(?![^\W\d_])"
 )
+_MASK_HINT = re.compile(r"mask|label|annot|manual|truth|seg|gt|fov|roi|1st|2nd")
 
 
 def _essence(name: str) -> tuple[str | int, ...]:
@@ -26,24 +27,29 @@ def _without_shared_words(stems: list[str]) -> list[str]:
     words = [re.split(r"[ _.-]+", stem) for stem in stems]
     for end, droppable in ((-1, lambda word: not word.isdecimal()), (0, str.isalpha)):
         while len(set(stems)) > 1 and min(map(len, words)) > 1 and len({name[end] for name in words}) == 1:
-            if not droppable(words[0][end]):  # type: ignore[no-untyped-call]
+            if not droppable(words[0][end]):
                 break
             for name in words:
                 del name[end]
     return ["_".join(name) for name in words]
 
 
-def _keys(files: Sequence[File]) -> Iterator[Sequence[Hashable]]:
-    """Ways to name each file, from the strictest to the loosest."""
-    stems = [fold(file.path.stem) for file in files]
-    folders = [fold("/".join(file.folders)) for file in files]
-    yield list(zip(folders, stems, strict=True))
-    yield stems
-    yield [_without_role_suffix(stem) for stem in stems]
-    for names in (stems, _without_shared_words(stems)):
-        essences = list(map(_essence, names))
-        yield list(zip(map(_essence, folders), essences, strict=True))
-        yield essences
+def _rules(images: Sequence[File], partners: Sequence[File]) -> Iterator[list[Sequence[Hashable]]]:
+    """Keys for the images and for the partners, under each rule from the strictest to the loosest."""
+    stems = [[fold(file.path.stem) for file in files] for files in (images, partners)]
+    folders = [[fold("/".join(file.folders)) for file in files] for files in (images, partners)]
+    yield [list(zip(*side, strict=True)) for side in zip(folders, stems, strict=True)]
+    yield list(stems)
+    yield [list(map(_without_role_suffix, side)) for side in stems]
+    bare = list(map(_without_shared_words, stems))
+    namings = [stems, [stems[0], bare[1]], [bare[0], stems[1]]]
+    # Dropping words from both sides would also pair cat_1 with dog_1, so the partners must look like masks.
+    if all(_MASK_HINT.search(stem) for stem in stems[1]):
+        namings.append(bare)
+    for naming in namings:
+        essences = [list(map(_essence, side)) for side in naming]
+        yield [list(zip(map(_essence, own), side, strict=True)) for own, side in zip(folders, essences, strict=True)]
+        yield list(essences)
 
 
 def _without_role_suffix(stem: str) -> str:
@@ -53,14 +59,12 @@ def _without_role_suffix(stem: str) -> str:
 def pair(images: Sequence[File], partners: Sequence[File], what: str) -> list[Path | InvalidInput]:
     """Each image's partner, or why it has none. One rule serves the whole set: the one that pairs the most."""
     if len(images) == len(partners) == 1:
-        numbers = [
-            [part for part in _essence(f.path.stem) if isinstance(part, int)] for f in (*images, *partners)
-        ]
+        numbers = [[part for part in _essence(f.path.stem) if isinstance(part, int)] for f in (*images, *partners)]
         if not all(numbers) or numbers[0][0] == numbers[1][0]:
             return [partners[0].path]
     best: list[Path | InvalidInput] = []
     best_score = (-1, -1)
-    for image_keys, partner_keys in zip(_keys(images), _keys(partners), strict=True):
+    for image_keys, partner_keys in _rules(images, partners):
         candidates = defaultdict(list)
         for key, partner in zip(partner_keys, partners, strict=True):
             candidates[key].append(partner.path)

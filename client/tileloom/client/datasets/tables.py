@@ -131,8 +131,8 @@ def read_table(path: Path) -> Table:
         for column in range(width)
         if column != file_column and (header[column] if header else any(cells[column] for _, cells in body))
     ]
-    if not kept or not body:
-        raise InvalidInput(f"{path} needs rows with a file name and at least one more column")
+    if not kept:
+        raise InvalidInput(f"{path} needs at least one column beside the file names")
     rows = [Row(line, cells[file_column], tuple(cells[column] for column in kept)) for line, cells in body]
     return Table(path, tuple(header[column] if header else "" for column in kept), rows)
 

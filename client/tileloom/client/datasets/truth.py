@@ -12,6 +12,7 @@ from tileloom.client.datasets.tables import Row, Table, read_table
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 
 LABEL_COLUMNS = ("label", "class", "classid", "classname", "category", "truth", "target")
+_GROUP_COLUMNS = ("group", "person", "subject", "patient")
 
 Labels = tuple[str, ...]
 
@@ -57,9 +58,7 @@ def truth_from_tables(specs: Specs, names: Sequence[str | Path], wanted: Sequenc
     tables = read_tables(specs)
     label_column = {table.path: table.find_column(LABEL_COLUMNS) for table in tables}
     # A multi-label model with one unit has one 0/1 column.
-    units = {
-        t.path: _unit_columns(t, wanted) for t in tables if label_column[t.path] is None or len(wanted) == 1
-    }
+    units = {t.path: _unit_columns(t, wanted) for t in tables if label_column[t.path] is None or len(wanted) == 1}
 
     def read(table: Table, row: Row) -> Labels | None:
         column = label_column[table.path]
@@ -91,15 +90,11 @@ def meet_labels(truth: Truth, labels: Sequence[str], labelled: bool, ignore: str
         alike[_as_number(label)].append(label)
     alike[None] = []
     names, exact = [name for name in truth.names if name != ignore], set(labels)
-    found = {
-        name: [name] if name in exact else alike[fold(name)] or alike[_as_number(name)] for name in names
-    }
+    found = {name: [name] if name in exact else alike[fold(name)] or alike[_as_number(name)] for name in names}
     strangers = [name for name in names if len(found[name]) != 1]
     cure = "give the model's classes, in its own order, with --labels"
     if strangers:
-        have = (
-            f"the labels are {listing(labels)}" if labelled else f"its {len(labels)} classes have no labels"
-        )
+        have = f"the labels are {listing(labels)}" if labelled else f"its {len(labels)} classes have no labels"
         raise InvalidSettings(f"the model has no class {listing(map(repr, strangers))} ({have}); {cure}")
     widths = {len(name) for name in names}
     if truth.from_folders and not labelled and (len(widths) > 1 or min(widths, default=9) < len(labels[-1])):
@@ -111,3 +106,16 @@ def meet_labels(truth: Truth, labels: Sequence[str], labelled: bool, ignore: str
         missing = set(labels) - {found[name][0] for name in names}
         raise InvalidInput(f"the truth has no column for {listing(sorted(missing))}")
     return {name: found[name][0] for name in names}
+
+
+def groups_from_tables(specs: Specs, names: Sequence[str | Path]) -> list[str | InvalidInput]:
+    tables = read_tables(specs)
+    columns = {table.path: table.find_column(_GROUP_COLUMNS) for table in tables}
+
+    def read(table: Table, row: Row) -> str:
+        column = columns[table.path]
+        if column is None:
+            raise InvalidInput(f'{table.path} has several columns; head the one that names the groups "group"')
+        return fold(row.cells[column])
+
+    return [value or InvalidInput("its row has no group") for value in RowIndex(tables, read).match(names)[0]]

@@ -7,7 +7,7 @@ from tileloom.client.datasets.outputs import replacing
 from tileloom.client.datasets.tables import open_table, write_rows
 from tileloom.client.results import Report
 
-_PLOTS = ("roc", "precision_recall", "calibration", "confusion")
+_PLOTS = ("roc", "precision_recall", "calibration", "confusion", "error_rates", "det", "rank", "scores", "training")
 REPORT_FILES = ("report.json", "per_item.csv", "report.html", *(f"{name}.png" for name in _PLOTS))
 
 

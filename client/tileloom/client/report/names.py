@@ -48,9 +48,7 @@ def figure(value: Any) -> str:
         return ", ".join(map(figure, value)) or "none"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return (
-        f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
-    )
+    return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def interval(data: dict[str, Any], key: str) -> str:
@@ -65,6 +63,8 @@ def shown_metrics(data: dict[str, Any]) -> list[str]:
         repeats |= {"accuracy", "macro_precision", "macro_recall", "f1"}
     elif data["task"] == "classify" and len(data["labels"]) > 2:
         repeats |= {"precision", "recall", "f1"}
+    if "folds" in data:
+        repeats |= {"rank_1", "rank_5", *(["eer"] if data["task"] == "multilabel" else [])}
     if data["settings"].get("top_k", 0) >= len(data["labels"]):
         repeats.add("top_k_accuracy")
     keys = dict.fromkeys([*HEADLINES[data["task"]], *data["metrics"]])

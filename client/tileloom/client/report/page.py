@@ -24,7 +24,7 @@ def _data_url(image: bytes) -> str:
 def _confused_pairs(data: dict[str, Any]) -> list[tuple[str, str, int, float]]:
     """Truth, prediction, count, and that count's share of the true class."""
     counts, labels = np.array(data["confusion"]), [*data["labels"], UNKNOWN]
-    wrong = counts * (1 - np.eye(*counts.shape, dtype=int))
+    wrong = counts * ~np.eye(len(counts), counts.shape[1], dtype=bool)
     order = np.argsort(-wrong, axis=None, kind="stable")[:_MOST_PAIRS]
     return [
         (labels[row], labels[column], int(wrong[row, column]), float(wrong[row, column] / counts[row].sum()))
@@ -46,12 +46,10 @@ def render_page(report: Report, plots: dict[str, bytes]) -> str:
     }
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     segments = data["task"] == "segment"
-    by_f1 = (
-        sorted(data["per_item"], key=lambda row: 2 if row["f1"] is None else row["f1"]) if segments else []
-    )
+    by_f1 = sorted(data["per_item"], key=lambda row: 2 if row["f1"] is None else row["f1"]) if segments else []
     return template.render(
         data=data,
-        title=names.TITLES[data["task"]],
+        title="Cross-validation" if len(data.get("folds", ())) > 1 else names.TITLES[data["task"]],
         headlines=names.HEADLINES[data["task"]],
         metrics=names.shown_metrics(data),
         plots=plots,

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from tileloom.client.report import verification_plots
 from tileloom.wire.settings import UNKNOWN
 
 Data = dict[str, Any]
@@ -31,11 +32,13 @@ _UNIT = (-0.01, 1.01)
 _MOST_NAMED = 100
 
 
-def render(draw: Callable[[Axes, Any], None], data: Any, size: tuple[float, float] = (5, 4.2)) -> bytes:
+def render(
+    draw: Callable[[Any, Data], None], data: Data, size: tuple[float, float] = (4.4, 3.8), panels: int = 1
+) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure(figsize=size, dpi=130, layout="constrained")
-        draw(figure.add_subplot(), data)
+        draw(figure.subplots(1, panels), data)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png")
     return buffer.getvalue()
@@ -98,13 +101,28 @@ def _confusion(axes: Axes, data: Data) -> None:
             axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=fitted)
 
 
+def _training(panels: list[Axes], data: Data) -> None:
+    epochs = range(1, len(data["history"]) + 1)
+    for axes, name in zip(panels, ("loss", "error", "precision", "recall"), strict=True):
+        for side in ("training", "held_out"):
+            values = [epoch[side][name] for epoch in data["history"]]
+            axes.plot(epochs, np.array(values, float), ".-", markersize=3, label=side.replace("_", " "))
+        axes.set(title=name.capitalize(), xlabel="Epoch")
+        axes.locator_params(axis="x", integer=True)
+    panels[0].legend()
+
+
 def draw_plots(data: Data) -> dict[str, bytes]:
     """Every plot that the report has the figures for, by name."""
-    plots = {}
+    plots: dict[str, bytes] = {}
     if data.get("curves"):
         plots |= {"roc": render(_roc, data), "precision_recall": render(_precision_recall, data)}
     if data.get("calibration"):
         plots["calibration"] = render(_calibration, data)
+    if data.get("verification"):
+        plots |= {name: render(draw, data) for name, draw in verification_plots.PLOTS.items()}
+    if data.get("history"):
+        plots["training"] = render(_training, data, (12, 3), panels=4)
     classes = len(data["labels"])
     if data["count"] and (data["task"] == "classify" or (data["task"] == "segment" and classes > 8)):
         side = min(11, 3.5 + classes / 8)

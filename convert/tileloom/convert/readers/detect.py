@@ -26,9 +26,7 @@ def read_source(source: Any, options: ReadOptions) -> Source:
     path = Path(source)
     suffix = path.suffix.lower()
     if options.weights and suffix not in (".json", ".h5", ".hdf5", ".keras"):
-        raise InvalidSettings(
-            f"--weights goes with a Keras model, keras:NAME or timm:NAME, not with {path.name}"
-        )
+        raise InvalidSettings(f"--weights goes with a Keras model, keras:NAME or timm:NAME, not with {path.name}")
     if tf_files.is_tensorflow(path):
         return tf_files.read_tensorflow(path, options)
     if not path.exists():
@@ -71,9 +69,7 @@ def _read_keras(path: Path, options: ReadOptions) -> Source:
         stored = {key: v.decode() if isinstance(v, bytes) else v for key, v in file.attrs.items()}
     text = path.read_text(encoding="utf-8-sig") if is_json else stored.get("model_config")
     if text is None:
-        raise InvalidSettings(
-            f"{path.name} holds only weights; convert the model's JSON, with --weights {path}"
-        )
+        raise InvalidSettings(f"{path.name} holds only weights; convert the model's JSON, with --weights {path}")
     config = json.loads(text)
     version = str(config.get("keras_version") or stored.get("keras_version") or "")
     if version.startswith("1.") or (not version and '"dtype"' not in text):

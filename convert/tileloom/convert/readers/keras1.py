@@ -27,8 +27,7 @@ def _read_weights(path: Path) -> list[tuple[str, list[Array]]]:
     with h5py.File(path, "r") as file:
         root = file.get("model_weights", file)
         groups = [
-            (name.decode() if isinstance(name, bytes) else name, root[name])
-            for name in root.attrs["layer_names"]
+            (name.decode() if isinstance(name, bytes) else name, root[name]) for name in root.attrs["layer_names"]
         ]
         found = [(name, [group[w][()] for w in group.attrs["weight_names"]]) for name, group in groups]
     return [(name, arrays) for name, arrays in found if arrays]
@@ -38,9 +37,7 @@ def _assign_weights(layers: list[Config], stored: list[tuple[str, list[Array]]])
     """By order, as Keras does: a script that builds its model twice saves other names than its JSON has."""
     takers = [entry["config"]["name"] for entry in layers if LAYERS[entry["class_name"]].has_weights]
     if len(takers) != len(stored):
-        raise InvalidInput(
-            f"the architecture has {len(takers)} layers with weights, but the file has {len(stored)}"
-        )
+        raise InvalidInput(f"the architecture has {len(takers)} layers with weights, but the file has {len(stored)}")
     if {name for name, _ in stored} == set(takers):
         return dict(stored)
     return {name: arrays for name, (_, arrays) in zip(takers, stored, strict=True)}
@@ -68,9 +65,7 @@ class _Network:
             inputs = {name: inputs[name] for name, *_ in model["config"]["input_layers"]}
             outputs = [name for name, *_ in model["config"]["output_layers"]]
         if len(inputs) != 1:
-            raise InvalidInput(
-                f"the model has the inputs {listing(inputs.items())}, and only one image can be given"
-            )
+            raise InvalidInput(f"the model has the inputs {listing(inputs.items())}, and only one image can be given")
         self.shape = inputs[choose(inputs, options.input, "input")][1:]
         self.outputs = outputs
 

@@ -42,9 +42,7 @@ def _spatial(function: Callable[[Layer, Value], Value]) -> Callable[[Layer, Valu
 
     def apply(layer: Layer, x: Value) -> Value:
         y = function(layer, layer.transpose(x, (0, 3, 1, 2)) if layer.channels_last else x)
-        return _activation(
-            layer, layer.transpose(y, (0, 2, 3, 1)) if layer.channels_last and y.array.ndim == 4 else y
-        )
+        return _activation(layer, layer.transpose(y, (0, 2, 3, 1)) if layer.channels_last and y.array.ndim == 4 else y)
 
     return apply
 
@@ -84,9 +82,7 @@ def _leaky_relu(layer: Layer, x: Value) -> Value:
 
 def _elu(layer: Layer, x: Value) -> Value:
     alpha = float(layer.config["alpha"])
-    return layer.emit(
-        np.where(x.array > 0, x.array, alpha * np.expm1(np.minimum(x.array, 0))), "Elu", x, alpha=alpha
-    )
+    return layer.emit(np.where(x.array > 0, x.array, alpha * np.expm1(np.minimum(x.array, 0))), "Elu", x, alpha=alpha)
 
 
 def _prelu(layer: Layer, x: Value) -> Value:
@@ -102,20 +98,16 @@ def _margins(
     if mode != "same":
         return [side - 1 if mode == "full" else 0 for side in window] * 2
     sizes = x.array.shape[2:]
-    totals = [
-        (size - 1) // step * step + side - size
-        for size, side, step in zip(sizes, window, strides, strict=True)
-    ]
+    totals = [(size - 1) // step * step + side - size for size, side, step in zip(sizes, window, strides, strict=True)]
     leads = [
-        theano_lead(side) if layer.theano else max(total, 0) // 2
-        for side, total in zip(window, totals, strict=True)
+        theano_lead(side) if layer.theano else max(total, 0) // 2 for side, total in zip(window, totals, strict=True)
     ]
     return leads + [max(total - lead, 0) for total, lead in zip(totals, leads, strict=True)]
 
 
 def _windows(x: Array, window: list[int], strides: list[int], pads: list[int], fill: float) -> Array:
-    padded = np.pad(x, ((0, 0), (0, 0), pads[0::2], pads[1::2]), constant_values=fill)  # type: ignore[arg-type]
-    return sliding_window_view(padded, window, axis=(2, 3))[:, :, :: strides[0], :: strides[1]]  # type: ignore[call-overload,no-any-return]
+    padded = np.pad(x, ((0, 0), (0, 0), pads[0::2], pads[1::2]), constant_values=fill)
+    return sliding_window_view(padded, window, axis=(2, 3))[:, :, :: strides[0], :: strides[1]]
 
 
 def _convolution(layer: Layer, x: Value) -> Value:
@@ -128,9 +120,7 @@ def _convolution(layer: Layer, x: Value) -> Value:
         layer.config["nb_row"],
         layer.config["nb_col"],
     ):
-        raise ValueError(
-            f"its weights have the shape {layer.weights[0].shape}, which is another architecture's"
-        )
+        raise ValueError(f"its weights have the shape {layer.weights[0].shape}, which is another architecture's")
     strides, rates = layer.config["subsample"], layer.config.get("atrous_rate", [1, 1])
     window = [(side - 1) * rate + 1 for side, rate in zip(kernel.shape[2:], rates, strict=True)]
     pads = _margins(layer, x, window, strides, lambda side: side // 2)
@@ -158,9 +148,7 @@ def _upsampling(layer: Layer, x: Value) -> Value:
     rows, columns = layer.config["size"]
     y = x.array.repeat(rows, axis=2).repeat(columns, axis=3)
     scales = np.array([1.0, 1.0, rows, columns])
-    return layer.emit(
-        y, "Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+    return layer.emit(y, "Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
 def _zero_padding(layer: Layer, x: Value) -> Value:

@@ -22,9 +22,7 @@ from tileloom.server.imaging.files import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 # Keras 2 stores `x + y` or `tf.concat(...)` as the name of a TensorFlow function. These only compute.
-_PURE_FUNCTION = re.compile(
-    r"(compat\.v\d\.)?((__operators__|math|nn|image|linalg)\.\w+|(?!.*(func|print|py_))\w+)"
-)
+_PURE_FUNCTION = re.compile(r"(compat\.v\d\.)?((__operators__|math|nn|image|linalg)\.\w+|(?!.*(func|print|py_))\w+)")
 
 
 def _library(version: str) -> Any:
@@ -36,9 +34,7 @@ def _refuse_code(config: Any, options: ReadOptions) -> None:
     if isinstance(config, dict):
         kind, own = config.get("class_name"), config.get("config")
         own = own if isinstance(own, dict) else {}
-        calls = kind in ("TFOpLambda", "SlicingOpLambda") and not _PURE_FUNCTION.fullmatch(
-            str(own.get("function"))
-        )
+        calls = kind in ("TFOpLambda", "SlicingOpLambda") and not _PURE_FUNCTION.fullmatch(str(own.get("function")))
         if calls or kind in ("Lambda", "__lambda__", "TensorFlowOpLayer", "TFSMLayer", "TorchModuleWrapper"):
             options.require_code_allowed(f"the {kind} layer {own.get('name', '')!r}")
     for child in config.values() if isinstance(config, dict) else config if isinstance(config, list) else ():
@@ -54,16 +50,15 @@ def read_archive(path: Path, options: ReadOptions) -> Source:
     return read_model(model, options)
 
 
-def read_config(
-    config: dict[str, Any], weights: Path, version: str, theano: bool, options: ReadOptions
-) -> Source:
+def read_config(config: dict[str, Any], weights: Path, version: str, theano: bool, options: ReadOptions) -> Source:
     """From an architecture, out of a JSON or an HDF5 file, and an HDF5 file of weights."""
     _refuse_code(config, options)
     keras = _library(version)
     if version.startswith("3") and "module" not in config:  # Keras 3 writes HDF5 in Keras 2's own style.
         model = keras.models.load_model(weights, compile=False, safe_mode=not options.allow_code)
     else:
-        model = keras.models.model_from_json(json.dumps(config))
+        with sys.modules[f"{keras.__name__}.src.saving.serialization_lib"].SafeModeScope(not options.allow_code):
+            model = keras.models.model_from_json(json.dumps(config))
         model.load_weights(str(weights))
     for layer in _leaves(model) if theano else ():
         if type(layer).__name__ in ("Conv2D", "Conv2DTranspose"):  # Theano flips its kernels.
@@ -82,13 +77,9 @@ def read_application(name: str, options: ReadOptions) -> Source:
     shape = (*options.size, 3) if options.size else None if top else build(weights=None).input_shape[1:]
     model = build(weights=str(options.weights or "imagenet"), include_top=top, input_shape=shape)
     labels = (
-        [best[0][1] for best in module.decode_predictions(np.eye(1000), top=1)]
-        if top and not options.weights
-        else []
+        [best[0][1] for best in module.decode_predictions(np.eye(1000), top=1)] if top and not options.weights else []
     )
-    return replace(
-        read_model(model, options), preprocess=_steps_of(module.preprocess_input), labels=distinct(labels)
-    )
+    return replace(read_model(model, options), preprocess=_steps_of(module.preprocess_input), labels=distinct(labels))
 
 
 def _steps_of(preprocess: Any) -> list[str]:
@@ -133,27 +124,21 @@ def read_model(model: Any, options: ReadOptions) -> Source:
         shapes = ", ".join(f"{value.name} {tuple(value.shape)}" for value in inputs)
         raise InvalidInput(f"the model has the inputs {shapes}, and only one image can be given")
     if not inputs and not options.size:
-        raise InvalidSettings(
-            "the model does not declare its input; give the size with --tile or a `resize` step"
-        )
+        raise InvalidSettings("the model does not declare its input; give the size with --tile or a `resize` step")
     shape = inputs[0].shape[1:] if inputs else (*(options.size or ()), 1 if options.gray else 3)
     signature = tf.TensorSpec((None, *shape), inputs[0].dtype if inputs else "float32", "image")
 
     def run(batch: Any) -> tuple[Any, dict[str, Any]]:
         with _recording(model) as recorded:
             result = model(batch, training=False)
-        layers = {
-            name: calls[0] for name, calls in recorded.items() if len(calls) == 1 and tf.is_tensor(calls[0])
-        }
+        layers = {name: calls[0] for name, calls in recorded.items() if len(calls) == 1 and tf.is_tensor(calls[0])}
         if options.output in layers:
             return layers[options.output], layers
         outputs = {
             next((name for name in reversed(layers) if layers[name] is value), str(place)): value
             for place, value in enumerate(tf.nest.flatten(result))
         }
-        return outputs[
-            choose({n: tuple(v.shape) for n, v in outputs.items()}, options.output, "output")
-        ], layers
+        return outputs[choose({n: tuple(v.shape) for n, v in outputs.items()}, options.output, "output")], layers
 
     names: list[str] = []
 

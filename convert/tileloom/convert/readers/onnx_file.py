@@ -27,21 +27,15 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
     # Old exporters list the weights as inputs too, which stops onnxruntime from optimising them.
     weights = {tensor.name for tensor in graph.initializer}
     inputs = {value.name: value for value in graph.input if value.name not in weights}
-    flags = {
-        name for name, value in inputs.items() if value.type.tensor_type.elem_type == onnx.TensorProto.BOOL
-    }
+    flags = {name for name, value in inputs.items() if value.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
     name = choose({n: declared_shape(v) for n, v in inputs.items() if n not in flags}, options.input, "input")
     if others := set(inputs) - flags - {name}:
         raise InvalidInput(f"the output also needs the input {min(others)!r}, and only an image can be given")
     del model.graph.input[:]
     model.graph.input.append(inputs[name])
     model.ir_version = max(model.ir_version, 4)
-    training = {
-        flag: np.zeros([side or 1 for side in declared_shape(inputs[flag]) or ()], bool) for flag in flags
-    }
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(value, flag) for flag, value in training.items()
-    )
+    training = {flag: np.zeros([side or 1 for side in declared_shape(inputs[flag]) or ()], bool) for flag in flags}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, flag) for flag, value in training.items())
     layers = {tensor: tensor for tensor in dependents(model.graph, name)}
     if any(entry.domain == "" and entry.version < _OLDEST_OPSET for entry in model.opset_import):
         model = _upgraded(model)

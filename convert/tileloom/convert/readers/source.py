@@ -30,9 +30,7 @@ class ReadOptions:
 
     def require_code_allowed(self, what: str) -> None:
         if not self.allow_code:
-            raise InvalidInput(
-                f"{what} can run any code on this machine; if you trust the file, add --allow-code"
-            )
+            raise InvalidInput(f"{what} can run any code on this machine; if you trust the file, add --allow-code")
 
 
 @dataclass(frozen=True)

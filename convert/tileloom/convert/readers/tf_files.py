@@ -31,11 +31,7 @@ def _checkpoints(path: Path) -> list[Path]:
 
 
 def is_tensorflow(path: Path) -> bool:
-    return (
-        (path.suffix == ".pb" and path.is_file())
-        or (path / _SAVED_MODEL).is_file()
-        or bool(_checkpoints(path))
-    )
+    return (path.suffix == ".pb" and path.is_file()) or (path / _SAVED_MODEL).is_file() or bool(_checkpoints(path))
 
 
 def read_tensorflow(path: Path, options: ReadOptions) -> Source:
@@ -80,9 +76,7 @@ def _read_saved_model(folder: Path, options: ReadOptions) -> Source:
     loaded = tf.saved_model.load(str(folder), tags=["serve"])
     signatures = dict(loaded.signatures)
     if "serving_default" not in signatures and len(signatures) != 1:
-        raise InvalidInput(
-            f"the SavedModel has no serving_default signature; it has {listing(signatures) or 'none'}"
-        )
+        raise InvalidInput(f"the SavedModel has no serving_default signature; it has {listing(signatures) or 'none'}")
     function = signatures.get("serving_default") or next(iter(signatures.values()))
     frozen = freeze(function)
     outputs = dict(zip(sorted(function.structured_outputs), frozen.outputs, strict=True))
@@ -112,9 +106,7 @@ def _read_session(name: str, session: Any, options: ReadOptions) -> Source:
     source = find_input(session.graph, options.input)
     output = find_output(session.graph, source, options.output)
     shape = input_shape(source)
-    graph_def = tf.graph_util.convert_variables_to_constants(
-        session, session.graph.as_graph_def(), [output.op.name]
-    )
+    graph_def = tf.graph_util.convert_variables_to_constants(session, session.graph.as_graph_def(), [output.op.name])
     feed = settle_training(session, graph_def, source, output, shape, options.size)
     for node in graph_def.node:
         if node.name == source.op.name:

@@ -65,23 +65,15 @@ def _is_training(operation: Any) -> bool:
 
 def find_input(graph: Any, wanted: str | None) -> Any:
     """Labels and dropout rates are placeholders too, but only the image goes through every weighted layer."""
-    tensors = [
-        operation.outputs[0] for operation in graph.get_operations() if operation.type == "Placeholder"
-    ]
-    images = [
-        t for t in tensors if (t.dtype.is_floating or t.dtype.name == "uint8") and t.shape.rank not in (0, 1)
-    ]
+    tensors = [operation.outputs[0] for operation in graph.get_operations() if operation.type == "Placeholder"]
+    images = [t for t in tensors if (t.dtype.is_floating or t.dtype.name == "uint8") and t.shape.rank not in (0, 1)]
     reach = [sum(op.type in _WEIGHTED and not _is_training(op) for op in _downstream(t)) for t in images]
-    return _pick(
-        graph, [t for t, count in zip(images, reach, strict=True) if count == max(reach)], wanted, "input"
-    )
+    return _pick(graph, [t for t, count in zip(images, reach, strict=True) if count == max(reach)], wanted, "input")
 
 
 def find_output(graph: Any, source: Any, wanted: str | None) -> Any:
     """The last float results of the image that need no labels, and are no part of a loss or its gradient."""
-    others = [
-        op.outputs[0] for op in graph.get_operations() if op.type == "Placeholder" and op is not source.op
-    ]
+    others = [op.outputs[0] for op in graph.get_operations() if op.type == "Placeholder" and op is not source.op]
     labels = [t for t in others if t.shape.rank and t.shape.num_elements() != 1]
     tainted = {operation for tensor in labels for operation in _downstream(tensor)}
     losses = {op.name.rpartition("/")[0] or op.name for op in tainted if "CrossEntropy" in op.type}
@@ -95,13 +87,9 @@ def find_output(graph: Any, source: Any, wanted: str | None) -> Any:
     # A logarithm or a reshape that only feeds the loss is not what the model was meant to give.
     for operation in reversed(list(results)):
         users = operation.outputs[0].consumers()
-        if (
-            users
-            and results.keys().isdisjoint(users)
-            and operation.type in ("Log", "Reshape", "Maximum", "Minimum")
-        ):
-            if all(user in tainted or user.type == "Log" or _is_training(user) for user in users):
-                del results[operation]
+        for_loss = users and all(user in tainted or user.type == "Log" or _is_training(user) for user in users)
+        if for_loss and results.keys().isdisjoint(users) and operation.type in ("Log", "Reshape", "Maximum", "Minimum"):
+            del results[operation]
     last = [op.outputs[0] for op in results if results.keys().isdisjoint(op.outputs[0].consumers())]
     return _pick(graph, last, wanted, "output")
 
@@ -131,16 +119,13 @@ def settle_training(
     """
     tf = tensorflow()
     needed = _upstream(output)
-    extra = sorted(
-        (op for op in needed if op.type in _PLACEHOLDERS and op is not source.op), key=lambda op: op.name
-    )
+    extra = sorted((op for op in needed if op.type in _PLACEHOLDERS and op is not source.op), key=lambda op: op.name)
     extra = [op.outputs[0] for op in extra if op.type == "Placeholder" or not op.outputs[0].shape.rank]
     if wide := [tensor.name for tensor in extra if tensor.shape.rank and tensor.shape.num_elements() != 1]:
-        raise InvalidInput(
-            f"the output {output.name} also needs {listing(wide)}; choose another with --output"
-        )
+        raise InvalidInput(f"the output {output.name} also needs {listing(wide)}; choose another with --output")
     sides = iter(size or (64, 64))
-    probe = np.random.default_rng(0).random([shape[0] or 1, *(side or next(sides, 3) for side in shape[1:])])
+    whole = [shape[0] or 1, *(side or next(sides, 3) for side in shape[1:])]
+    probe, other = np.random.default_rng(0).random([2, *whole]) * (2 if source.dtype.is_floating else 255)
     for number in (None, 1, 0):
         feed = {
             tensor: np.full(
@@ -151,13 +136,13 @@ def settle_training(
             for tensor in extra
             if number is not None or tensor.op.type == "Placeholder" or tensor.dtype.name == "bool"
         }
-        runs = [session.run(output, {source: probe, **feed}) for _ in range(3)]
-        if np.isfinite(runs[0]).all() and all(np.array_equal(a, b) for a, b in itertools.pairwise(runs)):
+        *runs, different = (session.run(output, {source: batch, **feed}) for batch in (probe, probe, probe, other))
+        steady = np.isfinite(runs[0]).all() and all(np.array_equal(a, b) for a, b in itertools.pairwise(runs))
+        # Dropping every unit is steady too, but then the image makes no difference.
+        if steady and not (feed and np.array_equal(runs[0], different)):
             break
     else:
-        raise InvalidInput(
-            f"{output.name} is random whatever its inputs are; the graph was saved with dropout on"
-        )
+        raise InvalidInput(f"{output.name} is random whatever its inputs are; the graph was saved with dropout on")
     values = {tensor.op.name: value for tensor, value in feed.items()}
     values |= {op.name: op.outputs[0].dtype.as_numpy_dtype(0.5) for op in needed if op.type in _RANDOM}
     for node in graph_def.node:
@@ -174,8 +159,4 @@ def settle_training(
 def find_layers(source: Any, output: Any, kept: Collection[str]) -> dict[str, str]:
     needed = _upstream(output)
     operations = [op for op in _downstream(source) if op in needed and op.name in kept and op.type in _LAYERS]
-    return {
-        op.name.split("PartitionedCall/")[-1]: op.outputs[0].name
-        for op in operations
-        if "cond/" not in op.name
-    }
+    return {op.name.split("PartitionedCall/")[-1]: op.outputs[0].name for op in operations if "cond/" not in op.name}

@@ -5,6 +5,7 @@ import copy
 import io
 import logging
 import math
+import sys
 import warnings
 from collections import defaultdict
 from dataclasses import replace
@@ -17,11 +18,19 @@ from tileloom.server.imaging.files import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 
+def _torch() -> Any:
+    if "tensorflow" in sys.modules:
+        # Each bundles LLVM, and importing triton after TensorFlow crashes the process. Export does not need it.
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
+    return import_extra("torch", "torch")
+
+
 def unpickle(path: Path) -> Any:
-    return import_extra("torch", "torch").load(path, map_location="cpu", weights_only=False)
+    return _torch().load(path, map_location="cpu", weights_only=False)
 
 
 def read_timm(name: str, options: ReadOptions) -> Source:
+    _torch()
     timm = import_extra("timm", "torch")
     settings: dict[str, Any] = {"num_classes": 0} if options.task == "embed" else {}
     if options.weights:
@@ -44,18 +53,14 @@ def read_timm(name: str, options: ReadOptions) -> Source:
         info = timm.data.ImageNetInfo(subset)
         labels = [info.index_to_description(index).split(",")[0] for index in range(info.num_classes())]
     source = read_module(model, replace(options, size=options.size or (height, width), gray=channels == 1))
-    return replace(
-        source, format="timm", preprocess=steps, labels=distinct(labels) if options.task != "embed" else ()
-    )
+    return replace(source, format="timm", preprocess=steps, labels=distinct(labels) if options.task != "embed" else ())
 
 
 def read_module(module: Any, options: ReadOptions) -> Source:
-    torch = import_extra("torch", "torch")
+    torch = _torch()
     import_extra("onnxscript", "torch")
     if not options.size:
-        raise InvalidSettings(
-            "a torch module does not declare its input; give the size with --tile or a `resize` step"
-        )
+        raise InvalidSettings("a torch module does not declare its input; give the size with --tile or a `resize` step")
     module = copy.deepcopy(module).cpu().eval()
     recorded: dict[str, list[Any]] = defaultdict(list)
 
@@ -76,12 +81,9 @@ def read_module(module: Any, options: ReadOptions) -> Source:
         if isinstance(result, torch.Tensor):
             result = [result]
         outputs = {
-            str(key): value
-            for key, value in (result.items() if isinstance(result, dict) else enumerate(result))
+            str(key): value for key, value in (result.items() if isinstance(result, dict) else enumerate(result))
         }
-        return outputs[
-            choose({n: tuple(v.shape) for n, v in outputs.items()}, options.output, "output")
-        ], layers
+        return outputs[choose({n: tuple(v.shape) for n, v in outputs.items()}, options.output, "output")], layers
 
     class Tapped(torch.nn.Module):  # type: ignore[name-defined,misc]
         def __init__(self) -> None:
@@ -100,9 +102,7 @@ def read_module(module: Any, options: ReadOptions) -> Source:
         try:
             names = list(run(example)[1])
         except RuntimeError as error:
-            raise InvalidInput(
-                f"the module cannot run an input of {tuple(example.shape[1:])}: {error}"
-            ) from None
+            raise InvalidInput(f"the module cannot run an input of {tuple(example.shape[1:])}: {error}") from None
     free = torch.export.Dim.AUTO
     layers = {name: f"layer/{name}" for name in names}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -122,4 +122,8 @@ def read_module(module: Any, options: ReadOptions) -> Source:
         with torch.no_grad():
             return run(torch.from_numpy(batch.copy()))[0].numpy()
 
-    return Source("torch", program.model_proto, reference, layers, "NCHW")
+    graph = program.model_proto
+    # The exporter notes stack traces, and with them the paths of this machine.
+    for entry in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.initializer):
+        del entry.metadata_props[:]
+    return Source("torch", graph, reference, layers, "NCHW")

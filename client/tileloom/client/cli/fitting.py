@@ -1,0 +1,146 @@
+"""`fit` and `crossval`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tileloom.client.cli import extras
+from tileloom.client.cli.batches import Run, chunk_files
+from tileloom.client.cli.options import Device, FeatureOptions, Force, Images, Json, Target, Threshold
+from tileloom.client.cli.reporting import Gates, Ignore, ReportOptions, Seed
+from tileloom.client.cli.terminal import say
+from tileloom.wire.errors import InvalidSettings
+from tileloom.wire.settings import CrossValidation, Head, HeadSettings, Scheme
+
+if TYPE_CHECKING:
+    from tileloom.client.datasets.examples import DataSet
+
+TestShare = Annotated[float, Option(help="The share of the pictures that a random split holds out.")]
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    head: Annotated[Head, Option(help="The classifier to fit on the features.")]
+    backbone: Annotated[str | None, Option(metavar="MODEL", help="Take features from it. Default: pixels.")] = None
+    preprocess: Annotated[str | None, Option(metavar="STEPS", help="For plain pixels. Default: rescale.")] = None
+    truth: Annotated[str | None, Option(metavar="TABLE", help="A table of labels. Default: sub-folders.")] = None
+    groups: Annotated[str | None, Option(metavar="TABLE", help="Keep each person or scene on one side.")] = None
+    hidden: Annotated[int, Option(help="The units of the MLP's hidden layer.")] = HeadSettings.hidden
+    epochs: Annotated[int, Option(help="The MLP's most passes over the data.")] = HeadSettings.epochs
+
+    def settings(self) -> HeadSettings:
+        return HeadSettings(self.head, self.hidden, self.epochs)
+
+    def load(self, images: list[str], reporting: ReportOptions) -> "DataSet":
+        from tileloom.client.datasets.examples import labelled_set, with_groups
+
+        data = labelled_set(images, self.truth, ignore=reporting.ignore, skip=reporting.out)
+        if data.task == "classify" and len(data.labels) < 2:
+            raise InvalidSettings("found only one class; give a folder with a sub-folder for each, or --truth")
+        return with_groups(data, self.groups) if self.groups else data
+
+    @contextmanager
+    def source(self, data: "DataSet") -> Iterator[str]:
+        """The backbone, or a model of plain pixels that lasts for the block."""
+        if self.backbone and self.preprocess:
+            raise InvalidSettings("--preprocess is for plain pixels; a backbone has its own preprocessing")
+        if self.backbone:
+            yield self.backbone
+            return
+        with tempfile.TemporaryDirectory(prefix="tileloom-") as scratch:
+            folder, paths = Path(scratch) / "pixels", [example.image for example in data.examples]
+            takes = extras.converter().write_pixel_model(folder, paths, self.preprocess).input
+            say(
+                f"The features are {takes.size[0]}x{takes.size[1]} {'grey' if takes.channels == 1 else 'colour'} pixels"
+            )
+            yield str(folder)
+
+
+def crossval(
+    images: Images,
+    fitting: HeadOptions,
+    extraction: FeatureOptions,
+    reporting: ReportOptions,
+    target: Target,
+    scheme: Annotated[Scheme, Option(help="How pictures are held out.")] = CrossValidation.scheme,
+    folds: Annotated[int, Option(help="The number of folds, or of random splits.")] = CrossValidation.folds,
+    test_share: TestShare = CrossValidation.test_share,
+    shuffle: Annotated[bool, Option("--shuffle", help="Shuffle before making k folds.")] = False,
+) -> None:
+    """Estimate how well a head would do, by fitting it many times."""
+    plan = CrossValidation(fitting.settings(), scheme, folds, test_share, shuffle)
+    if target.server and not fitting.backbone:
+        raise InvalidSettings("with --server, name a served model with --backbone; plain pixels need no server")
+    data = fitting.load(images, reporting)
+    with fitting.source(data) as source, target.open_model(source) as (client, info):
+        settings = {"task": data.task, "labels": data.labels, "features": extraction.settings()}
+        report = reporting.run(client, info.name, data, cross_validation=plan, **settings)
+    reporting.conclude(report)
+
+
+def fit(
+    images: Images,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write. Its report goes inside.")],
+    fitting: HeadOptions,
+    extraction: FeatureOptions,
+    far: Annotated[float | None, Option(help='Answer "unknown" for all but this share of strangers.')] = None,
+    test_share: TestShare = CrossValidation.test_share,
+    threshold: Threshold = None,
+    ignore: Ignore = None,
+    require: Gates = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Fit a head on labelled pictures, test it on a hold-out, and write a model that is fitted on them all."""
+    import numpy as np
+
+    converter = extras.converter()
+    converter.check_destination(out, force)
+    if far is not None and (not 0 < far < 1 or threshold is not None):
+        raise InvalidSettings("--far is a share between 0 and 1, and sets the threshold itself")
+    plan = CrossValidation(fitting.settings(), "random", 1, test_share)
+    reporting = ReportOptions(None, threshold, ignore, require, pictures=24, seed=seed, as_json=as_json)
+    data = fitting.load(images, replace(reporting, out=out))
+    examples = {Path(str(example.image)): example for example in data.examples if example.label != [ignore]}
+    run = Run("Extracting", len(examples))
+    with fitting.source(data) as source, Target(device=device).open_model(source) as (client, info):
+        call = partial(client.features_many, info.name, **vars(extraction))
+        vectors = {path: result.vector for path, result in run.results(call, chunk_files(list(examples), 16))}
+        ready = [replace(examples[path], prediction=vector) for path, vector in vectors.items()]
+        settings = {"task": data.task, "labels": data.labels, "cross_validation": plan}
+        report = reporting.run(client, None, replace(data, examples=ready), **settings)
+        usable = [path for path in vectors if not examples[path].error]
+        done = converter.fit(
+            Path(source),
+            out,
+            usable,
+            np.stack([vectors.pop(path) for path in usable]),
+            [examples[path].label for path in usable],
+            labels=data.labels,
+            multilabel=data.task == "multilabel",
+            head=plan.head,
+            extraction=extraction.settings(),
+            threshold=threshold,
+            far=far,
+            seed=seed,
+        )
+    report.data["failed"] += run.failed
+    report.data["model"] = {"name": out.name, "backbone": info.name, "device": info.device}
+    report.data["notes"].append(
+        f"These figures are for the hold-out; the model is fitted on all {len(usable):,} pictures."
+    )
+    if far:
+        report.data["settings"] |= {"far": far, "stored_threshold": done.manifest.threshold}
+        report.data["notes"].append(
+            f'It answers "unknown" below {done.manifest.threshold:.4f}, which these figures leave out.'
+        )
+    say(f"Model: {out}")
+    replace(reporting, out=out / "report").conclude(report)

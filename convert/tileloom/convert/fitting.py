@@ -1,0 +1,91 @@
+"""Fitting a head, and storing it with its backbone as one model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tileloom.convert.conversion import Conversion
+from tileloom.convert.graph import Builder, Runner
+from tileloom.convert.head_graph import add_features, add_head
+from tileloom.server.imaging.decode import Picture
+from tileloom.server.imaging.files import Array
+from tileloom.server.inference.classify import Rule, to_classes
+from tileloom.server.limits import Limits
+from tileloom.server.models.folder import read_model, write_model
+from tileloom.server.models.graphs import prune
+from tileloom.server.models.manifest import Layer, Manifest, build_manifest
+from tileloom.server.models.tensors import to_input
+from tileloom.wire.errors import InvalidInput
+from tileloom.wire.settings import FeatureSettings, HeadSettings
+
+_CHECKED_IMAGES = 8
+_TOLERANCE = 2e-3
+
+
+def fit(
+    backbone: Path,
+    out: Path,
+    images: Sequence[Path],
+    features: Array,
+    truth: Sequence[Sequence[str]],
+    *,
+    labels: Sequence[str],
+    multilabel: bool,
+    head: HeadSettings,
+    extraction: FeatureSettings,
+    threshold: float | None = None,
+    far: float | None = None,
+    seed: int = 0,
+) -> Conversion:
+    """Fit on the backbone's features for these images, and write the model. With `far`, it knows strangers."""
+    from tileloom.server.heads.training import Trainer
+
+    matrix = np.array([[label in names for label in labels] for names in truth])
+    trainer = Trainer(features, matrix, labels, head, Rule.settle(multilabel, len(labels), threshold, None), seed)
+    threshold = trainer.stranger_threshold(far) if far else threshold
+    fitted = trainer.fit_all()
+
+    stored = read_model(backbone)
+    base, model = stored.manifest, onnx.load_from_string(stored.graph)
+    layer = base.all_layers[extraction.layer or base.default_layer]
+    prune(model, [layer.tensor])
+    builder = Builder(f"head_{stored.version[:6]}/")
+    vector = add_features(builder, layer, extraction)
+    output, kind = add_head(builder, vector, fitted, matches=bool(far))
+    model.graph.node.extend(builder.nodes)
+    model.graph.initializer.extend(builder.weights)
+    prune(model, [output])
+
+    picked = np.unique(np.linspace(0, len(images) - 1, _CHECKED_IMAGES).astype(int))
+    batch = _prepare(base, [images[index] for index in picked])
+    raw = Runner(model).run_fixed(base.input.name, batch, base.input.batch)
+    made = {name for node in model.graph.node for name in node.output}
+    layers = {name: entry for name, entry in base.layers.items() if entry.tensor in made}
+    source = {"name": stored.name, "format": f"{head.head} head", "pictures": len(images)}
+    manifest = build_manifest(
+        {
+            "task": "multilabel" if multilabel else "classify",
+            "labels": labels,
+            "preprocess": base.preprocess,
+            "threshold": threshold,
+            "input": base.input,
+            "output": {"name": output, "layout": "NC", "kind": kind, "channels": raw.shape[1]},
+            "source": source | ({"far": far} if far else {}),
+            "layers": layers | {"head_input": Layer(tensor=vector, shape=features.shape[1:])},
+            "feature_layer": "head_input",
+        }
+    )
+    expected = (fitted.matches if far else fitted.probabilities)(features[picked])
+    difference = float(np.abs(to_classes(raw, manifest) - expected).max())
+    if not difference <= _TOLERANCE:
+        raise InvalidInput(f"the stored model differs from the fitted head by {difference:.3g}")
+    write_model(out, manifest, model.SerializeToString())
+    return Conversion(out, manifest, difference)
+
+
+def _prepare(manifest: Manifest, images: Sequence[Path]) -> Array:
+    preprocess, limits = manifest.preprocessor(), Limits.from_environment()
+    pixels = [Picture(path.read_bytes(), limits).decode(manifest.input.channels) for path in images]
+    return to_input(np.stack([preprocess(picture) for picture in pixels]), manifest.input)
