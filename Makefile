@@ -13,7 +13,7 @@ demo: install
 install: $(VENV)/.has-demo
 
 test: $(VENV)/.has-demo $(VENV)/.has-convert $(VENV)/.has-test
-	$(BIN)/pytest
+	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.has-lint check-stubs
 	$(BIN)/ruff check .
