@@ -36,15 +36,18 @@ def call(folder, method, *arguments, **options):
         ("N,48", "y = Flatten(d)", "NCP", "logits"),
     ],
 )
-def test_every_output_layout_gives_the_same_probabilities(tmp_path, shape, body, layout, kind):
+@pytest.mark.parametrize("freed", [False, True])
+def test_every_output_layout_gives_the_same_probabilities(tmp_path, monkeypatch, freed, shape, body, layout, kind):
     text = f"(float[N,1,6,8] x) => (float[{shape}] y) {{ z = Conv(x, w, b) d = Conv(z, minus) {body} }}"
     weights = {
         "w": np.reshape([1.0, 9.0], (2, 1, 1, 1)),
         "b": [2.0, -2.0],
         "minus": np.reshape([-1.0, 1], (1, 2, 1, 1)),
     }
+    if not freed:
+        monkeypatch.setattr(conversion, "improve", lambda model, manifest, *_: (model, manifest, 0))
     output = make_model(tmp_path / "m", graph(text, flat=[0, 2, 48], one=[1], **weights), "segment").manifest.output
-    assert (output.layout, output.kind) == (layout, kind)
+    assert (output.layout, output.kind) == ("NCHW" if freed else layout, kind)
     image = noise(11, 13)
     found = call(tmp_path / "m", "segment", image, probabilities=True).probabilities[..., 1]
     np.testing.assert_allclose(found, 1 / (1 + np.exp(4 - 8 * (image / 255))), atol=1e-5)

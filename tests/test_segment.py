@@ -125,7 +125,8 @@ def test_a_reply_past_4_mib_works_by_default(client):
     ("model", "options", "error", "message"),
     [
         ("conv", {"stride": 64}, InvalidSettings, r"stride 64 is larger than the tile \(16\)"),
-        ("conv", {"tile": 32}, InvalidSettings, "only 16x16"),
+        ("fragile", {"tile": 32}, InvalidSettings, "only 8x8"),
+        ("fragile", {"tile": "whole"}, InvalidSettings, r"node m \(GlobalMaxPool\)"),
         ("conv", {"threshold": 1.5}, InvalidSettings, "from 0 to 1"),
         ("conv", {"region": np.ones((3, 4), bool)}, InvalidInput, "4 wide, 3 high, but its image is 9 wide, 8 high"),
         ("brightest", {"threshold": 0.5}, InvalidSettings, "two classes"),

@@ -10,7 +10,7 @@ from tileloom.v1 import types_pb2, vision_pb2
 from tileloom.wire import messages
 from tileloom.wire.arrays import array_from_message
 from tileloom.wire.errors import TileloomError, attempt
-from tileloom.wire.settings import UNKNOWN, Blend, Edge, FeatureSettings, Pooling, Tiling, Tta, check_count
+from tileloom.wire.settings import UNKNOWN, Blend, Edge, FeatureSettings, Pooling, Tile, Tiling, Tta, check_count
 from tileloom.wire.status import error_from_message
 
 R = TypeVar("R")
@@ -24,7 +24,7 @@ class Call(Generic[R]):
 
 
 class TilingOptions(TypedDict, total=False):
-    tile: int | tuple[int, int] | None
+    tile: Tile | None
     stride: int | None
     blend: Blend | None
     edge: Edge | None
@@ -55,6 +55,9 @@ def models() -> Call[list[ModelInfo]]:
             input_shape=tuple(info.input_shape),
             preprocess=tuple(info.preprocess),
             device=info.device,
+            precision=info.precision,
+            usual_tile=tuple(info.usual_tile),
+            takes_whole=info.takes_whole,
             tiling=messages.tiling_from_message(info.tiling) if info.HasField("tiling") else None,
             layers={layer.name: tuple(layer.shape) for layer in info.layers},
             feature_layer=info.feature_layer or None,

@@ -26,7 +26,10 @@ class ModelInfo:
     """Height, width and channels; 0 stands for any size."""
     preprocess: tuple[str, ...]
     device: str
+    precision: str
     tiling: Tiling | None
+    usual_tile: tuple[int, ...]
+    takes_whole: bool
     layers: dict[str, tuple[int, ...]]
     feature_layer: str | None
 

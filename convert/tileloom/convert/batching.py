@@ -4,18 +4,17 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tileloom.convert.graph import constant, dependents
+from tileloom.convert.graph import constant, copy_model, dependents
 
 
 def free_batch(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that may take any number of images. Only running it shows whether it does."""
-    freed = onnx.ModelProto()
-    freed.CopyFrom(model)
+    freed = copy_model(model)
     graph = freed.graph
     side = graph.input[0].type.tensor_type.shape.dim[0]
     size, side.dim_param = side.dim_value, "N"
     del graph.value_info[:]
-    graph.output[0].type.tensor_type.ClearField("shape")
+    graph.output[0].ClearField("type")
     data = {graph.input[0].name, *dependents(graph, graph.input[0].name)}
     for node in graph.node:
         if node.op_type == "Reshape" and node.input[0] in data:

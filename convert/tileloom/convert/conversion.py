@@ -16,9 +16,10 @@ from tileloom.convert.outputs import describe_output
 from tileloom.convert.parity import Parity, make_probes
 from tileloom.convert.readers.detect import read_source
 from tileloom.convert.readers.source import ReadOptions, Source
+from tileloom.convert.segmenters import improve
 from tileloom.server.imaging.files import Size
 from tileloom.server.imaging.preprocess import Preprocessor, fixed_size, parse_steps
-from tileloom.server.inference.tiling import DEFAULT_TILE, plan_tiling
+from tileloom.server.inference.plans import DEFAULT_TILE, plan_tiling
 from tileloom.server.models.folder import check_destination, write_model
 from tileloom.server.models.graphs import prune
 from tileloom.server.models.manifest import Input, Manifest, build_manifest
@@ -65,7 +66,7 @@ def convert(
     weights: str | os.PathLike[str] | None = None,
     input: str | None = None,
     output: str | None = None,
-    tile: int | Size | None = None,
+    tile: int | Size | Literal["whole"] | None = None,
     layout: Literal["NCHW", "NHWC"] | None = None,
     allow_code: bool = False,
     force: bool = False,
@@ -78,8 +79,8 @@ def convert(
     if tile and task != "segment":
         raise InvalidSettings("--tile is for segmentation; give other models their size with a `resize` step")
     steps = None if preprocess is None else split_steps(preprocess)
-    parsed, tile = parse_steps(steps or ()), Tiling(tile).tile_size
-    size, gray = tile or fixed_size(parsed), any(step.name == "gray" for step in parsed)
+    parsed, sides = parse_steps(steps or ()), Tiling(tile).tile_size
+    size, gray = sides or fixed_size(parsed), any(step.name == "gray" for step in parsed)
     options = ReadOptions(task, Path(weights) if weights else None, input, output, allow_code, size, gray)
     name = Path(source).name if isinstance(source, str | os.PathLike) else type(source).__name__
     with _explained(f"read {name}"):
@@ -89,7 +90,7 @@ def convert(
         "labels": list(labels or read.labels),
         "preprocess": read.preprocess if steps is None else steps,
         "input": describe_input(read.graph.graph, layout or read.layout, size, gray),
-        "tiling": {"tile": tile},
+        "tiling": {"tile": sides, "whole": tile == "whole" or None},
     }
     with _explained("run the model"):
         graph, manifest, difference = _examine(read, fields, size)
@@ -127,5 +128,6 @@ def _examine(read: Source, fields: dict[str, Any], size: Size | None) -> tuple[o
             graph, difference, table["batch"] = freed, parity.check(freed, None), None
     manifest = build_manifest(fields)
     if task == "segment":
+        graph, manifest, difference = improve(graph, manifest, parity, size)
         plan_tiling(Tiling(), manifest)
     return graph, manifest, difference

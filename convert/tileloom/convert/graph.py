@@ -61,6 +61,7 @@ class Runner:
     def __init__(self, model: onnx.ModelProto, optimize: bool = True) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Or one session would slow the next.
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(
@@ -81,6 +82,24 @@ class Runner:
 def _one_row(output: Array) -> Array:
     """A graph for single images may have dropped the batch axis."""
     return output if output.shape[:1] == (1,) else output[None]
+
+
+def copy_model(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def observe_shapes(model: onnx.ModelProto, example: Array) -> dict[str, tuple[int, ...]]:
+    """Every tensor's shape for this input. Running the graph works where shape inference gives up."""
+    probe = copy_model(model)
+    names = [name for node in model.graph.node for name in node.output if name]
+    del probe.graph.output[:]
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    values = Runner(probe, optimize=False).run({model.graph.input[0].name: example})
+    shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    shapes |= {name: getattr(value, "shape", ()) for name, value in zip(names, values, strict=True)}
+    return shapes | {model.graph.input[0].name: example.shape}
 
 
 class Builder:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17tileloom/v1/types.proto\x12\x0btileloom.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"F\n\x05Image\x12\x0e\n\x04\x66ile\x18\x01 \x01(\x0cH\x00\x12#\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.ArrayH\x00\x42\x08\n\x06source\"-\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"&\n\x05\x45rror\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xa4\x01\n\x06Tiling\x12\x13\n\x0btile_height\x18\x01 \x01(\r\x12\x12\n\ntile_width\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\r\x12!\n\x05\x62lend\x18\x04 \x01(\x0e\x32\x12.tileloom.v1.Blend\x12\x1f\n\x04\x65\x64ge\x18\x05 \x01(\x0e\x32\x11.tileloom.v1.Edge\x12\x1d\n\x03tta\x18\x06 \x01(\x0e\x32\x10.tileloom.v1.Tta\"Z\n\x0f\x46\x65\x61tureSettings\x12\r\n\x05layer\x18\x01 \x01(\t\x12%\n\x07pooling\x18\x02 \x01(\x0e\x32\x14.tileloom.v1.Pooling\x12\x11\n\tnormalize\x18\x03 \x01(\x08*f\n\x04Task\x12\x14\n\x10TASK_UNSPECIFIED\x10\x00\x12\x10\n\x0cTASK_SEGMENT\x10\x01\x12\x11\n\rTASK_CLASSIFY\x10\x02\x12\x13\n\x0fTASK_MULTILABEL\x10\x03\x12\x0e\n\nTASK_EMBED\x10\x04*B\n\x05\x42lend\x12\x15\n\x11\x42LEND_UNSPECIFIED\x10\x00\x12\x0e\n\nBLEND_MEAN\x10\x01\x12\x12\n\x0e\x42LEND_GAUSSIAN\x10\x02*:\n\x04\x45\x64ge\x12\x14\n\x10\x45\x44GE_UNSPECIFIED\x10\x00\x12\x0e\n\nEDGE_SHIFT\x10\x01\x12\x0c\n\x08\x45\x44GE_PAD\x10\x02*C\n\x03Tta\x12\x13\n\x0fTTA_UNSPECIFIED\x10\x00\x12\x0c\n\x08TTA_NONE\x10\x01\x12\r\n\tTTA_FLIPS\x10\x02\x12\n\n\x06TTA_D4\x10\x03*]\n\x07Pooling\x12\x17\n\x13POOLING_UNSPECIFIED\x10\x00\x12\x13\n\x0fPOOLING_FLATTEN\x10\x01\x12\x13\n\x0fPOOLING_AVERAGE\x10\x02\x12\x0f\n\x0bPOOLING_MAX\x10\x03\x42\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17tileloom/v1/types.proto\x12\x0btileloom.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"F\n\x05Image\x12\x0e\n\x04\x66ile\x18\x01 \x01(\x0cH\x00\x12#\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.ArrayH\x00\x42\x08\n\x06source\"-\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"&\n\x05\x45rror\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xb3\x01\n\x06Tiling\x12\x13\n\x0btile_height\x18\x01 \x01(\r\x12\x12\n\ntile_width\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\r\x12!\n\x05\x62lend\x18\x04 \x01(\x0e\x32\x12.tileloom.v1.Blend\x12\x1f\n\x04\x65\x64ge\x18\x05 \x01(\x0e\x32\x11.tileloom.v1.Edge\x12\x1d\n\x03tta\x18\x06 \x01(\x0e\x32\x10.tileloom.v1.Tta\x12\r\n\x05whole\x18\x07 \x01(\x08\"Z\n\x0f\x46\x65\x61tureSettings\x12\r\n\x05layer\x18\x01 \x01(\t\x12%\n\x07pooling\x18\x02 \x01(\x0e\x32\x14.tileloom.v1.Pooling\x12\x11\n\tnormalize\x18\x03 \x01(\x08*f\n\x04Task\x12\x14\n\x10TASK_UNSPECIFIED\x10\x00\x12\x10\n\x0cTASK_SEGMENT\x10\x01\x12\x11\n\rTASK_CLASSIFY\x10\x02\x12\x13\n\x0fTASK_MULTILABEL\x10\x03\x12\x0e\n\nTASK_EMBED\x10\x04*B\n\x05\x42lend\x12\x15\n\x11\x42LEND_UNSPECIFIED\x10\x00\x12\x0e\n\nBLEND_MEAN\x10\x01\x12\x12\n\x0e\x42LEND_GAUSSIAN\x10\x02*:\n\x04\x45\x64ge\x12\x14\n\x10\x45\x44GE_UNSPECIFIED\x10\x00\x12\x0e\n\nEDGE_SHIFT\x10\x01\x12\x0c\n\x08\x45\x44GE_PAD\x10\x02*C\n\x03Tta\x12\x13\n\x0fTTA_UNSPECIFIED\x10\x00\x12\x0c\n\x08TTA_NONE\x10\x01\x12\r\n\tTTA_FLIPS\x10\x02\x12\n\n\x06TTA_D4\x10\x03*]\n\x07Pooling\x12\x17\n\x13POOLING_UNSPECIFIED\x10\x00\x12\x13\n\x0fPOOLING_FLATTEN\x10\x01\x12\x13\n\x0fPOOLING_AVERAGE\x10\x02\x12\x0f\n\x0bPOOLING_MAX\x10\x03\x42\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,16 +32,16 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tileloom.v1.types_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013tileloom.v1P\001Z\026tileloom/v1;tileloomv1'
-  _globals['_TASK']._serialized_start=511
-  _globals['_TASK']._serialized_end=613
-  _globals['_BLEND']._serialized_start=615
-  _globals['_BLEND']._serialized_end=681
-  _globals['_EDGE']._serialized_start=683
-  _globals['_EDGE']._serialized_end=741
-  _globals['_TTA']._serialized_start=743
-  _globals['_TTA']._serialized_end=810
-  _globals['_POOLING']._serialized_start=812
-  _globals['_POOLING']._serialized_end=905
+  _globals['_TASK']._serialized_start=526
+  _globals['_TASK']._serialized_end=628
+  _globals['_BLEND']._serialized_start=630
+  _globals['_BLEND']._serialized_end=696
+  _globals['_EDGE']._serialized_start=698
+  _globals['_EDGE']._serialized_end=756
+  _globals['_TTA']._serialized_start=758
+  _globals['_TTA']._serialized_end=825
+  _globals['_POOLING']._serialized_start=827
+  _globals['_POOLING']._serialized_end=920
   _globals['_ARRAY']._serialized_start=40
   _globals['_ARRAY']._serialized_end=91
   _globals['_IMAGE']._serialized_start=93
@@ -51,7 +51,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERROR']._serialized_start=212
   _globals['_ERROR']._serialized_end=250
   _globals['_TILING']._serialized_start=253
-  _globals['_TILING']._serialized_end=417
-  _globals['_FEATURESETTINGS']._serialized_start=419
-  _globals['_FEATURESETTINGS']._serialized_end=509
+  _globals['_TILING']._serialized_end=432
+  _globals['_FEATURESETTINGS']._serialized_start=434
+  _globals['_FEATURESETTINGS']._serialized_end=524
 # @@protoc_insertion_point(module_scope)

@@ -94,20 +94,22 @@ class Error(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Tiling(_message.Message):
-    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta")
+    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta", "whole")
     TILE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     TILE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     STRIDE_FIELD_NUMBER: _ClassVar[int]
     BLEND_FIELD_NUMBER: _ClassVar[int]
     EDGE_FIELD_NUMBER: _ClassVar[int]
     TTA_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
     tile_height: int
     tile_width: int
     stride: int
     blend: Blend
     edge: Edge
     tta: Tta
-    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ...) -> None: ...
+    whole: bool
+    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ..., whole: bool = ...) -> None: ...
 
 class FeatureSettings(_message.Message):
     __slots__ = ("layer", "pooling", "normalize")

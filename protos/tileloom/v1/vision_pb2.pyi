@@ -112,7 +112,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("model", "task", "labels", "labelled", "input_shape", "preprocess", "device", "tiling", "layers", "feature_layer")
+    __slots__ = ("model", "task", "labels", "labelled", "input_shape", "preprocess", "device", "tiling", "layers", "feature_layer", "usual_tile", "takes_whole", "precision")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +123,9 @@ class ModelInfo(_message.Message):
     TILING_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     FEATURE_LAYER_FIELD_NUMBER: _ClassVar[int]
+    USUAL_TILE_FIELD_NUMBER: _ClassVar[int]
+    TAKES_WHOLE_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     model: _types_pb2.ModelVersion
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -133,7 +136,10 @@ class ModelInfo(_message.Message):
     tiling: _types_pb2.Tiling
     layers: _containers.RepeatedCompositeFieldContainer[Layer]
     feature_layer: str
-    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., labelled: bool = ..., input_shape: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., feature_layer: _Optional[str] = ...) -> None: ...
+    usual_tile: _containers.RepeatedScalarFieldContainer[int]
+    takes_whole: bool
+    precision: str
+    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., labelled: bool = ..., input_shape: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., feature_layer: _Optional[str] = ..., usual_tile: _Optional[_Iterable[int]] = ..., takes_whole: bool = ..., precision: _Optional[str] = ...) -> None: ...
 
 class Layer(_message.Message):
     __slots__ = ("name", "shape")

@@ -31,6 +31,7 @@ def tiling_to_message(tiling: Tiling) -> types_pb2.Tiling:
     return types_pb2.Tiling(
         tile_height=height,
         tile_width=width,
+        whole=tiling.tile == "whole",
         stride=tiling.stride,
         blend=enum_name(types_pb2.Blend, tiling.blend),
         edge=enum_name(types_pb2.Edge, tiling.edge),
@@ -40,8 +41,10 @@ def tiling_to_message(tiling: Tiling) -> types_pb2.Tiling:
 
 def tiling_from_message(message: types_pb2.Tiling) -> Tiling:
     tile = (message.tile_height, message.tile_width)
+    if message.whole and any(tile):
+        raise InvalidSettings("a tiling is either whole or has a tile size")
     return Tiling(
-        tile=tile if any(tile) else None,
+        tile="whole" if message.whole else tile if any(tile) else None,
         stride=message.stride or None,
         blend=enum_choice(types_pb2.Blend, message.blend),
         edge=enum_choice(types_pb2.Edge, message.edge),

@@ -9,6 +9,8 @@ Task = Literal["segment", "classify", "multilabel", "embed"]
 Blend = Literal["mean", "gaussian"]
 Edge = Literal["shift", "pad"]
 Tta = Literal["none", "flips", "d4"]
+Tile = int | tuple[int, int] | Literal["whole"]
+Precision = Literal["fp32", "fp16"]
 Pooling = Literal["flatten", "average", "max"]
 Head = Literal["logistic", "mlp", "nearest", "eigenfaces", "fisherfaces"]
 Scheme = Literal["kfold", "leave-one-out", "random"]
@@ -43,11 +45,15 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
+def parse_tile(text: str | None) -> Tile | None:
+    return None if text is None else "whole" if text == "whole" else parse_size(text)
+
+
 @dataclass(frozen=True)
 class Tiling:
-    """How an image is cut into tiles. Sizes are in pixels; a tile is a side or (height, width)."""
+    """How an image is cut into tiles. Sizes are in pixels; a tile is a side, (height, width) or "whole"."""
 
-    tile: int | tuple[int, int] | None = None
+    tile: Tile | None = None
     stride: int | None = None
     blend: Blend | None = None
     edge: Edge | None = None
@@ -63,6 +69,8 @@ class Tiling:
 
     @property
     def tile_size(self) -> tuple[int, int] | None:
+        if isinstance(self.tile, str):
+            return None if self.tile == "whole" else parse_size(self.tile)
         return (self.tile, self.tile) if isinstance(self.tile, int) else self.tile
 
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tileloom.server.inference.device import Device, choose_devices
@@ -17,6 +17,7 @@ from tileloom.server.inference.registry import Registry
 from tileloom.server.limits import Limits
 from tileloom.server.rpc.listener import is_local, listening
 from tileloom.wire.errors import InvalidSettings
+from tileloom.wire.settings import Precision
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class ServerSettings:
     device: str | Sequence[Device] = "auto"
     limits: Limits = field(default_factory=Limits.from_environment)
     insecure: bool = False
+    precision: Precision | None = None
     drain_seconds: float = 25
 
     def __post_init__(self) -> None:
@@ -38,6 +40,7 @@ class ServerSettings:
 
 async def _run(settings: ServerSettings, stop: asyncio.Event, ready: Future[str]) -> None:
     devices = choose_devices(settings.device) if isinstance(settings.device, str) else settings.device
+    devices = [replace(device, precision=settings.precision) for device in devices]
     registry = Registry(settings.models, devices)
     engine = Engine(devices, settings.limits)
     try:
@@ -84,10 +87,14 @@ def in_background(settings: ServerSettings) -> Iterator[str]:
 
 
 @contextmanager
-def embedded(models: Path | str | None = None, device: str = "auto") -> Iterator[str]:
+def embedded(
+    models: Path | str | None = None, device: str = "auto", precision: Precision | None = None
+) -> Iterator[str]:
     """Serve this process alone, on a socket in a folder that other users cannot enter. Gives the address."""
     with tempfile.TemporaryDirectory(prefix="tileloom-") as private:
         root = None if models is None else Path(models)
-        settings = ServerSettings(root, f"unix:{private}/socket", device if root else "cpu", drain_seconds=0)
+        settings = ServerSettings(
+            root, f"unix:{private}/socket", device if root else "cpu", precision=precision, drain_seconds=0
+        )
         with in_background(settings) as address:
             yield address

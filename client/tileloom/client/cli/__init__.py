@@ -2,7 +2,7 @@
 
 import typer
 
-from tileloom.client.cli import evaluating, fitting, predicting, preparing, serving
+from tileloom.client.cli import evaluating, fitting, predicting, preparing, serving, tuning
 from tileloom.client.cli.command import add_command
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for _function in (
     evaluating.score,
     fitting.fit,
     fitting.crossval,
+    tuning.tune,
 ):
     add_command(app, _function)
 

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.terminal import say
-from tileloom.wire.errors import InvalidInput, NotFound, listing
-from tileloom.wire.settings import Blend, Edge, FeatureSettings, Pooling, Tta, parse_size
+from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, listing
+from tileloom.wire.settings import Blend, Edge, FeatureSettings, Pooling, Precision, Tta, parse_tile
 
 if TYPE_CHECKING:
     from tileloom.client import Client, ModelInfo
@@ -26,6 +26,7 @@ Labels = Annotated[
     Option(metavar="A,B,...|FILE", help="Class names in the model's order, or a file with one on each line."),
 ]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where models run.")]
+PrecisionOption = Annotated[Precision | None, Option("--precision", help="Default: the manifest's, else fp32.")]
 Force = Annotated[bool, Option("--force", help="Replace a model that is already there.")]
 
 
@@ -43,14 +44,16 @@ def read_labels(text: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class TilingOptions:
-    tile: Annotated[str | None, Option(metavar="N|HxW", help="The tile's size. Default: the model's input.")] = None
+    tile: Annotated[str | None, Option(metavar="N|HxW|whole", help="The tile's size. Default: the model's input.")] = (
+        None
+    )
     stride: Annotated[int | None, Option(help="Pixels between tiles. Default: half the tile.")] = None
     blend: Annotated[Blend | None, Option(help="How overlaps are weighted. Default: gaussian.")] = None
     edge: Annotated[Edge | None, Option(help="Move the last tile inward (default), or pad with zeros.")] = None
     tta: Annotated[Tta | None, Option(help="Average 4 flips, or 8 flips and turns. Default: none.")] = None
 
     def keywords(self) -> dict[str, Any]:
-        return vars(self) | {"tile": parse_size(self.tile) if self.tile else None}
+        return vars(self) | {"tile": parse_tile(self.tile)}
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,16 @@ class Target:
         str | None, Option(metavar="HOST:PORT", envvar="TILELOOM_SERVER", help="Call this running server.")
     ] = None
     device: Device = "auto"
+    precision: PrecisionOption = None
 
     @contextmanager
     def connect(self, folder: str | Path | None) -> Iterator["Client"]:
         from tileloom.client import Client
 
+        if self.server and (self.precision or self.device != "auto"):
+            raise InvalidSettings("a running server has its own --device and --precision")
         with ExitStack() as stack:
-            address = self.server or stack.enter_context(extras.server().embedded(folder, self.device))
+            address = self.server or stack.enter_context(extras.server().embedded(folder, self.device, self.precision))
             yield stack.enter_context(Client(address))
 
     @contextmanager

@@ -1,14 +1,14 @@
 """`demo` and `convert`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.options import Device, Force, Json, Labels, Target, read_labels
 from tileloom.client.cli.terminal import print_json, print_table, without_native_logs
-from tileloom.wire.settings import Task, parse_size
+from tileloom.wire.settings import Task, parse_tile
 
 
 def demo(
@@ -40,7 +40,9 @@ def convert(
     input: Annotated[str | None, Option(metavar="NAME", help="The image input, if there is a choice.")] = None,
     output: Annotated[str | None, Option(metavar="NAME", help="The output, or the layer to stop at.")] = None,
     labels: Labels = None,
-    tile: Annotated[str | None, Option(metavar="N|HxW", help="The tile, for a model that takes any size.")] = None,
+    tile: Annotated[
+        str | None, Option(metavar="N|HxW|whole", help="The tile, for a model that takes any size.")
+    ] = None,
     layout: Annotated[Literal["NCHW", "NHWC"] | None, Option(help="The input's axes, if in doubt.")] = None,
     allow_code: Annotated[bool, Option("--allow-code", help="Run code that the file holds.")] = False,
     force: Force = False,
@@ -57,7 +59,7 @@ def convert(
             weights=weights,
             input=input,
             output=output,
-            tile=parse_size(tile) if tile else None,
+            tile=parse_tile(tile),
             layout=layout,
             allow_code=allow_code,
             force=force,
@@ -77,8 +79,15 @@ def convert(
                 f"{takes.name} ({size}, channels: {takes.channels}, {takes.layout}, {takes.dtype}{batch})",
             ),
             ("Output:", f"{gives.name} ({gives.kind}, channels: {gives.channels}, {gives.layout})"),
+            *([("Whole images:", _whole(manifest.whole))] if manifest.whole else []),
             ("Preprocessing:", ",".join(manifest.preprocess)),
             ("Largest difference:", f"{done.difference:.2g} from the source, at batch sizes 1 and 3"),
             ("Model:", str(out)),
         ]
     )
+
+
+def _whole(proof: Any) -> str:
+    if proof.refusal:
+        return f"no, since {proof.refusal}"
+    return f"yes; a pixel sees at most {proof.reach} to each side, and sizes align to {proof.alignment}"

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tileloom.client.cli import extras
-from tileloom.client.cli.options import Device, Json, Target
+from tileloom.client.cli.options import Device, Json, PrecisionOption, Target
 from tileloom.client.cli.terminal import print_json, print_table, printable
 
 
@@ -29,6 +29,7 @@ def serve(
     ] = None,
     listen: Annotated[str, Option(metavar="HOST:PORT")] = "127.0.0.1:50051",
     device: Device = "auto",
+    precision: PrecisionOption = None,
     insecure: Annotated[bool, Option("--insecure", help="Let anyone on the network call.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -36,7 +37,7 @@ def serve(
     server = extras.server()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     chosen = server.Limits.from_environment(**{name.removeprefix("max_"): v for name, v in vars(limits).items()})
-    server.serve(server.ServerSettings(models, listen, device, chosen, insecure))
+    server.serve(server.ServerSettings(models, listen, device, chosen, insecure, precision))
 
 
 def _shape(sides: tuple[int, ...]) -> str:

@@ -97,8 +97,19 @@ def _leaves(model: Any) -> Iterator[Any]:
         yield from _leaves(layer) if hasattr(layer, "layers") else [layer]
 
 
+def _as_resize(layer: Any) -> Any:
+    """The layer's call. Keras 3 spells up-sampling as a dozen reshapes for one size, where a Resize will do."""
+    if type(layer).__name__ != "UpSampling2D" or (layer.interpolation, layer.data_format) != (
+        "nearest",
+        "channels_last",
+    ):
+        return layer.call
+    tf = tensorflow()
+    return lambda maps: tf.raw_ops.ResizeNearestNeighbor(images=maps, size=tf.shape(maps)[1:3] * layer.size)
+
+
 @contextmanager
-def _recording(model: Any) -> Iterator[dict[str, list[Any]]]:
+def _recording(model: Any, tracing: bool) -> Iterator[dict[str, list[Any]]]:
     """Each layer's outputs within the block. Unlike `layer.output`, this reaches into nested models."""
     outputs: dict[str, list[Any]] = defaultdict(list)
 
@@ -108,7 +119,7 @@ def _recording(model: Any) -> Iterator[dict[str, list[Any]]]:
 
     layers = {id(layer): (layer, vars(layer).get("call")) for layer in _leaves(model)}.values()
     for layer, _ in layers:
-        vars(layer)["call"] = partial(record, layer.name, layer.call)
+        vars(layer)["call"] = partial(record, layer.name, _as_resize(layer) if tracing else layer.call)
     try:
         yield outputs
     finally:
@@ -129,7 +140,7 @@ def read_model(model: Any, options: ReadOptions) -> Source:
     signature = tf.TensorSpec((None, *shape), inputs[0].dtype if inputs else "float32", "image")
 
     def run(batch: Any) -> tuple[Any, dict[str, Any]]:
-        with _recording(model) as recorded:
+        with _recording(model, not tf.executing_eagerly()) as recorded:
             result = model(batch, training=False)
         layers = {name: calls[0] for name, calls in recorded.items() if len(calls) == 1 and tf.is_tensor(calls[0])}
         if options.output in layers:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import version_converter
 
-from tileloom.convert.graph import Runner, declared_shape, dependents
+from tileloom.convert.graph import Runner, copy_model, declared_shape, dependents
 from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose
 from tileloom.server.imaging.files import Array
 from tileloom.server.models.graphs import prune
@@ -22,8 +22,7 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
     outputs = {value.name: declared_shape(value) for value in graph.output}
     prune(original, [options.output if options.output in made else choose(outputs, options.output, "output")])
 
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
+    model = copy_model(original)
     # Old exporters list the weights as inputs too, which stops onnxruntime from optimising them.
     weights = {tensor.name for tensor in graph.initializer}
     inputs = {value.name: value for value in graph.input if value.name not in weights}

@@ -17,8 +17,8 @@ from tileloom.server.imaging.render import MOST_CLASSES, mask_panels, thumbnail
 from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.model import Model
+from tileloom.server.inference.plans import plan_tiling
 from tileloom.server.inference.segment import Scene, Segmenter, choose_threshold, decide
-from tileloom.server.inference.tiling import plan_tiling
 from tileloom.server.scoring.pixels import PixelCounts, PixelTally
 from tileloom.server.scoring.ready import as_probabilities
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError, listing

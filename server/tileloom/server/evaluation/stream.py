@@ -100,6 +100,7 @@ async def evaluate(
         "name": model.name,
         "version": model.version,
         "device": model.device,
+        "precision": model.precision,
         "preprocess": model.manifest.preprocess,
     }  # fmt: skip
     report["seconds"] = time.perf_counter() - started

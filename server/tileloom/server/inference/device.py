@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 
 from tileloom.wire.errors import InvalidSettings, Unavailable
+from tileloom.wire.settings import Precision
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,9 @@ class Device:
     pads_batches: bool = False
     """Run only a few batch sizes, because each new shape costs a search for the best kernels."""
 
+    precision: Precision | None = None
+    """None leaves it to each model's manifest."""
+
     @classmethod
     def cuda(cls, index: int) -> "Device":
         return cls(index, batch_pixels=2**21, pads_batches=True)
@@ -36,15 +40,15 @@ class Device:
     def __str__(self) -> str:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
-    def batch_sizes(self, pixels: int) -> tuple[int, ...]:
+    def batch_sizes(self, pixels: int, largest: int | None = None) -> tuple[int, ...]:
         """The batch sizes to run for inputs of so many pixels, smallest first."""
-        largest = min(max(self.batch_pixels // pixels, 1), 1024)
+        fitting = min(max(self.batch_pixels // pixels, 1), 1024 if self.pads_batches else 64)
         if not self.pads_batches:
-            return tuple(range(1, min(largest, 64) + 1))
-        largest = 1 << (largest.bit_length() - 1)
+            return tuple(range(1, (largest or fitting) + 1))
+        largest = largest or 1 << (fitting.bit_length() - 1)
         return tuple(sorted({1, max(largest // 16, 1), max(largest // 4, 1), largest}))
 
-    def open_session(self, graph: bytes) -> Any:
+    def open_session(self, graph: bytes, channels_last: bool = False) -> Any:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Failures are raised, and reported once by whoever catches them.
         options.intra_op_num_threads = count_cores() if self.gpu is None else 1
@@ -53,7 +57,7 @@ class Device:
         providers: list[Any] = ["CPUExecutionProvider"]
         if self.gpu is not None:
             # TF32, which is on by default, would change results in the fourth digit.
-            providers.insert(0, (_CUDA, {"device_id": self.gpu, "use_tf32": 0}))
+            providers.insert(0, (_CUDA, {"device_id": self.gpu, "use_tf32": 0, "prefer_nhwc": int(channels_last)}))
         session = onnxruntime.InferenceSession(graph, options, providers=providers, enable_fallback=0)
         if self.gpu is not None and _CUDA not in session.get_providers():
             raise Unavailable("onnxruntime could not start its CUDA provider, which needs CUDA 13 and cuDNN 9")

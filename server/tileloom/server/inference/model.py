@@ -9,13 +9,13 @@ import numpy as np
 
 from tileloom.server.imaging.files import Array, Size
 from tileloom.server.inference.device import Device
+from tileloom.server.inference.plans import plan_tiling, usual_tile
 from tileloom.server.inference.session import Session
-from tileloom.server.inference.tiling import plan_tiling
 from tileloom.server.models.folder import read_model
-from tileloom.server.models.graphs import cut_at
+from tileloom.server.models.graphs import cut_at, to_half
 from tileloom.server.models.manifest import Layer
 from tileloom.server.models.tensors import to_input, to_maps
-from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, Unavailable, listing
+from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, listing
 from tileloom.wire.settings import Task, Tiling
 
 _LAYER_SESSIONS = 4
@@ -31,8 +31,10 @@ class Model:
         self.preprocess = self.manifest.preprocessor()
         output = self.manifest.output
         self.layers = self.manifest.all_layers
-        self.session = Session(self.name, stored.graph, self.manifest.input, output.name, devices)
-        self._folder, self._devices = folder, devices
+        # An option on the server outranks the manifest.
+        self.precision = devices[0].precision or self.manifest.runtime.precision or "fp32"
+        self._graph, self._devices = stored.graph, devices  # onnxruntime holds on to these bytes anyway.
+        self.session = self._open(stored.graph, output.name)
         self._cutting = threading.Lock()
         self._layer_session = lru_cache(_LAYER_SESSIONS)(self._open_layer)
         self._check_output()
@@ -40,7 +42,7 @@ class Model:
     @property
     def size(self) -> Size:
         """The input size of a whole image, or of a default tile."""
-        return self.manifest.input.size or plan_tiling(Tiling(), self.manifest).tile
+        return self.manifest.input.size or usual_tile(self.manifest)
 
     def blank(self, size: Size) -> Array:
         """An input tensor of one empty image."""
@@ -67,18 +69,20 @@ class Model:
         with self._cutting:
             return self._layer_session(layer.tensor)
 
+    def _open(self, graph: bytes, output: str) -> Session:
+        graph = to_half(graph) if self.precision == "fp16" else graph
+        return Session(self.name, graph, self.manifest, output, self._devices)
+
     def _open_layer(self, tensor: str) -> Session:
-        stored = read_model(self._folder)
-        if stored.version != self.version:
-            raise Unavailable(f"the folder of {self.name} has changed since it was loaded")
-        session = Session(self.name, cut_at(stored.graph, tensor), self.manifest.input, tensor, self._devices)
+        session = self._open(cut_at(self._graph, tensor), tensor)
         session.warm_up(self.blank(self.size))
         return session
 
     def _check_output(self) -> None:
         output, spec = self.session.warm_up(self.blank(self.size)), self.manifest.output
         if self.manifest.task == "segment":
-            to_maps(output, spec, plan_tiling(Tiling(), self.manifest).tile)
+            to_maps(output, spec, self.size)
+            plan_tiling(Tiling(), self.manifest)
         elif output.size != spec.channels:
             raise InvalidInput(
                 f"{self.name} gives {output.size} values an image, but output.channels is {spec.channels}"

@@ -14,7 +14,8 @@ from tileloom.server.imaging.steps import resize
 from tileloom.server.inference.batcher import Caller, abandon
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.model import Model
-from tileloom.server.inference.tiling import Mosaic, Plan, count_starts
+from tileloom.server.inference.plans import Plan
+from tileloom.server.inference.tiling import Mosaic, count_tiles
 from tileloom.server.inference.views import View, views_for
 from tileloom.server.models.tensors import activate, check_probabilities, to_input, to_maps
 from tileloom.wire.errors import InvalidSettings
@@ -75,7 +76,7 @@ class Segmenter:
         limits, plan = self._engine.limits, self._plan
         picture = Picture(image, limits)
         size = self._model.preprocess.output_size(picture.size, limits)
-        tiles = sum(math.prod(map(count_starts, view.size(size), plan.tile, plan.stride)) for view in self._views)
+        tiles = sum(count_tiles(view.size(size), plan) for view in self._views)
         what = f"the image ({describe(picture.size)})"
         limits.check("tiles", tiles, f"{what} at stride {plan.stride[0]}")
         pixels = max(math.prod(picture.size), math.prod(map(max, size, plan.tile)))
@@ -111,11 +112,11 @@ class Segmenter:
     async def _run_view(self, scene: Scene, view: View) -> tuple[Array, int]:
         engine, session, spec = self._engine, self._model.session, self._model.manifest.input
         mosaic = await engine.offload(self._lay_out, scene, view)
-        batches = mosaic.corners(session.batch_sizes((*self._plan.tile, spec.channels))[-1])
+        batches = mosaic.places(session.batch_sizes((*mosaic.tile, spec.channels))[-1])
 
         def cut_next() -> tuple[Array, Array] | None:
-            corners = next(batches, None)
-            return None if corners is None else (corners, to_input(mosaic.cut(corners), spec))
+            places = next(batches, None)
+            return None if places is None else (places, to_input(mosaic.cut(places), spec))
 
         # Batches are blended in order, so the result does not depend on who else is calling.
         running: deque[tuple[Array, asyncio.Future[Array]]] = deque()
@@ -127,8 +128,8 @@ class Segmenter:
                     tiles += len(cut[0])
                 # Each device keeps one batch running and one waiting while the host cuts and blends.
                 if not cut or len(running) > 2 * len(engine.devices):
-                    corners, outputs = running.popleft()
-                    await engine.offload(self._blend, mosaic, corners, await outputs)
+                    places, outputs = running.popleft()
+                    await engine.offload(self._blend, mosaic, places, await outputs)
         finally:
             for _, outputs in running:
                 abandon(outputs)
@@ -136,13 +137,14 @@ class Segmenter:
 
     def _lay_out(self, scene: Scene, view: View) -> Mosaic:
         wanted = None if scene.wanted is None else view.apply(scene.wanted)
-        return Mosaic(view.apply(scene.image), wanted, self._plan, self._channels)
+        plan = self._plan.fitted(view.size(size_of(scene.image)), self._engine.devices[0].pads_batches)
+        return Mosaic(view.apply(scene.image), wanted, plan, self._channels)
 
-    def _blend(self, mosaic: Mosaic, corners: Array, outputs: Array) -> None:
+    def _blend(self, mosaic: Mosaic, places: Array, outputs: Array) -> None:
         manifest = self._model.manifest
-        probabilities = activate(to_maps(outputs, manifest.output, self._plan.tile), manifest)
+        probabilities = activate(to_maps(outputs, manifest.output, mosaic.tile), manifest)
         check_probabilities(probabilities, outputs)
-        mosaic.add(corners, probabilities[:, -self._channels :])
+        mosaic.add(places, probabilities[:, -self._channels :])
 
     def _finish(self, scores: Array, scene: Scene) -> Array:
         if len(self._views) > 1:

@@ -4,30 +4,32 @@ import bisect
 import logging
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from tileloom.server.imaging.files import Array
 from tileloom.server.inference.device import Device
-from tileloom.server.models.manifest import Input
+from tileloom.server.inference.plans import usual_tile
+from tileloom.server.models.manifest import Manifest
 from tileloom.wire.errors import InvalidInput, ModelFailure
 
 log = logging.getLogger(__name__)
 
-_batch_sizes = cache(Device.batch_sizes)
+_batch_sizes = lru_cache(256)(Device.batch_sizes)
 
 
 class Session:
     """Maps a batch of the model's input tensor to one output tensor."""
 
-    def __init__(self, name: str, graph: bytes, spec: Input, output: str, devices: Sequence[Device]) -> None:
+    def __init__(self, name: str, graph: bytes, manifest: Manifest, output: str, devices: Sequence[Device]) -> None:
         self.name = name
-        self._spec = spec
+        self._spec, runtime = manifest.input, manifest.runtime
+        self._batch_pixels = runtime.batch and runtime.batch * math.prod(usual_tile(manifest))
         self._outputs = [output]
         self._device = devices[0]
         try:
-            self._sessions = [device.open_session(graph) for device in devices]
+            self._sessions = [device.open_session(graph, bool(runtime.channels_last)) for device in devices]
         except Exception as error:  # onnxruntime's errors share no base class.
             raise InvalidInput(f"onnxruntime cannot load the model {name}: {error}") from None
 
@@ -35,7 +37,8 @@ class Session:
         """The sizes that batches of inputs of this shape are padded to, smallest first."""
         if self._spec.batch:
             return (self._spec.batch,)
-        return _batch_sizes(self._device, math.prod(shape) // self._spec.channels)
+        pixels = math.prod(shape) // self._spec.channels
+        return _batch_sizes(self._device, pixels, self._batch_pixels and max(self._batch_pixels // pixels, 1))
 
     def run(self, batch: Array, device: int = 0) -> Array:
         count = len(batch)

@@ -5,8 +5,9 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tileloom.server.models.manifest import Manifest, dump_manifest, parse_manifest
+from tileloom.server.models.manifest import Manifest, dump_manifest, edit_manifest, parse_manifest
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound
 
 GRAPH_FILE = "model.onnx"
@@ -71,3 +72,11 @@ def write_model(folder: Path, manifest: Manifest, graph: bytes) -> None:
             staged.rename(folder)
     finally:
         shutil.rmtree(scratch)
+
+
+def update_manifest(folder: Path, tables: dict[str, dict[str, Any]]) -> None:
+    edited = edit_manifest((folder / MANIFEST_FILE).read_bytes(), tables)
+    parse_manifest(edited, model_name(folder))
+    staged = folder / f".{MANIFEST_FILE}"
+    staged.write_bytes(edited)
+    staged.replace(folder / MANIFEST_FILE)

@@ -3,7 +3,6 @@
 import tomllib
 from typing import Annotated, Any, Literal, Self
 
-import tomli_w
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -18,7 +17,7 @@ from tileloom.server.imaging.files import Size
 from tileloom.server.imaging.preprocess import Preprocessor
 from tileloom.server.imaging.render import MOST_CLASSES
 from tileloom.wire.errors import InvalidInput, InvalidSettings
-from tileloom.wire.settings import Blend, Edge, Task, Tta
+from tileloom.wire.settings import Blend, Edge, Precision, Task, Tta
 
 FORMAT = 1
 InputLayout = Literal["NCHW", "NHWC", "NHW", "flat"]
@@ -48,10 +47,26 @@ class Output(Table):
 
 class TilingDefaults(Table):
     tile: tuple[PositiveInt, PositiveInt] | None = None
+    whole: bool | None = None
     stride: PositiveInt | None = None
     blend: Blend | None = None
     edge: Edge | None = None
     tta: Tta | None = None
+
+
+class Whole(Table):
+    """What `convert` proved about a segmentation network, or why it could not."""
+
+    reach: NonNegativeInt | None = None
+    """How many pixels a result can see to each side: the receptive field is twice this, plus one."""
+    alignment: PositiveInt = 1
+    refusal: str | None = None
+
+
+class Runtime(Table):
+    batch: PositiveInt | None = None
+    precision: Precision | None = None
+    channels_last: bool | None = None
 
 
 class Layer(Table):
@@ -74,6 +89,8 @@ class Manifest(Table):
     input: Input
     output: Output
     tiling: TilingDefaults = TilingDefaults()
+    whole: Whole | None = None
+    runtime: Runtime = Runtime()
     source: dict[str, str | int | float] = {}
     layers: dict[str, Layer] = {}
 
@@ -155,7 +172,22 @@ def parse_manifest(data: bytes, name: str) -> Manifest:
 
 
 def dump_manifest(manifest: Manifest) -> bytes:
+    import tomlkit
+
     fields = manifest.model_dump(mode="json", exclude_none=True)
-    layers = fields.pop("layers")
-    text = tomli_w.dumps({key: value for key, value in fields.items() if value != {}})
-    return (text + ("\n" + tomli_w.dumps({"layers": layers}) if layers else "")).encode()
+    return tomlkit.dumps({key: value for key, value in fields.items() if value != {}}).encode()
+
+
+def edit_manifest(data: bytes, tables: dict[str, dict[str, Any]]) -> bytes:
+    """Set these tables' keys, or remove those given as None. The rest, comments included, stays as it is."""
+    import tomlkit
+
+    document = tomlkit.parse(data.decode("utf-8-sig"))
+    for name, values in tables.items():
+        table = document.setdefault(name, tomlkit.table())
+        for key, value in values.items():
+            if value is None:
+                table.pop(key, None)
+            else:
+                table[key] = value
+    return tomlkit.dumps(document).encode()

@@ -46,7 +46,9 @@ def to_source_order(raw: Array, layer: Layer) -> Array:
 
 def check_finite(values: Array) -> None:
     if not np.isfinite(values).all():
-        raise ModelFailure("the model returned NaN or infinite values; check its weights and preprocessing")
+        raise ModelFailure(
+            "the model returned NaN or infinite values; check its weights and preprocessing, and under fp16 use fp32"
+        )
 
 
 def activate(values: Array, manifest: Manifest) -> Array:
@@ -55,7 +57,7 @@ def activate(values: Array, manifest: Manifest) -> Array:
     independent = manifest.task == "multilabel" or values.shape[1] == 1
     with np.errstate(all="ignore"):
         if manifest.output.kind == "logits":
-            values = np.where(values == np.inf, np.nan, values)
+            values = np.where(np.isinf(values), np.nan, values)
             if independent:
                 return np.asarray(1 / (1 + np.exp(-values)))
             values = np.exp(values - values.max(axis=1, keepdims=True))

@@ -12,8 +12,8 @@ from tileloom.server.imaging.render import mask_png
 from tileloom.server.inference.classify import Rule, confidence
 from tileloom.server.inference.images import Outcome
 from tileloom.server.inference.model import Model
+from tileloom.server.inference.plans import plan_tiling
 from tileloom.server.inference.segment import Scene, decide, to_probabilities
-from tileloom.server.inference.tiling import plan_tiling
 from tileloom.v1 import evaluate_pb2, types_pb2, vision_pb2
 from tileloom.wire.arrays import array_to_message
 from tileloom.wire.errors import LimitExceeded, TileloomError
@@ -42,6 +42,9 @@ def model_info(model: Model) -> vision_pb2.ModelInfo:
         input_shape=(*(manifest.input.size or (0, 0)), manifest.input.channels),
         preprocess=manifest.preprocess,
         device=model.device,
+        precision=model.precision,
+        usual_tile=model.size if segments else (),
+        takes_whole=bool(manifest.whole and manifest.whole.reach is not None),
         tiling=tiling_to_message(plan_tiling(Tiling(), manifest).settings()) if segments else None,
         layers=[vision_pb2.Layer(name=name, shape=layer.shape) for name, layer in model.layers.items()],
         feature_layer=None if segments else manifest.default_layer,

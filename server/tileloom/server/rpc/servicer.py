@@ -9,9 +9,9 @@ from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.classify import Rule, classify
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.features import Extractor
+from tileloom.server.inference.plans import plan_tiling
 from tileloom.server.inference.registry import Registry
 from tileloom.server.inference.segment import Scene, Segmenter, choose_threshold
-from tileloom.server.inference.tiling import plan_tiling
 from tileloom.server.rpc import replies
 from tileloom.server.rpc.calls import Context, rpc
 from tileloom.server.rpc.requests import read_examples, read_image, read_images
