@@ -12,6 +12,7 @@ from tileloom.server import ServerSettings, in_background
 from tileloom.server.inference.batcher import Batcher, Caller
 from tileloom.server.inference.device import Device
 from tileloom.server.inference.session import Session
+from tileloom.server.monitoring.metrics import Metrics
 from toys import encode, noise
 
 
@@ -20,6 +21,11 @@ class Gate:
 
     def __init__(self, size):
         self.size, self.arrived, self.permits = size, queue.Queue(), threading.Semaphore(0)
+
+    name = "gate"
+
+    def padding(self, count, shape):
+        return 0
 
     def batch_sizes(self, shape):
         return (self.size,)
@@ -38,7 +44,7 @@ class Gate:
 
 def with_busy_batcher(test):
     async def main():
-        batcher, gate = Batcher(), Gate(4)
+        batcher, gate = Batcher(Metrics()), Gate(4)
         batcher.submit(gate, np.array([0]), Caller())
         assert await asyncio.to_thread(gate.arrived.get, timeout=30) == [0]
         try:

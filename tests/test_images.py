@@ -5,16 +5,16 @@ import struct
 import zlib
 
 import cv2
+import grpc
 import numpy as np
 import pytest
 from PIL import Image
 
 from tileloom.client import InvalidInput, InvalidSettings, LimitExceeded
-from tileloom.client.calls import Call
 from tileloom.server.imaging.decode import Picture
 from tileloom.server.imaging.preprocess import Preprocessor
 from tileloom.server.limits import Limits
-from tileloom.v1 import types_pb2, vision_pb2
+from tileloom.v1 import types_pb2, vision_pb2, vision_pb2_grpc
 from toys import encode, noise
 
 GREY, COLOUR = noise(12, 20), noise(12, 20, 3)
@@ -160,7 +160,7 @@ def png_claiming(width, height):
     ],
 )
 def test_too_much_work_is_refused_from_the_header(client, monkeypatch, model, size, options, message):
-    monkeypatch.setattr("tileloom.server.rpc.replies.LARGEST_MESSAGE", 10**9)
+    monkeypatch.setattr("tileloom.server.inference.live.LARGEST_MESSAGE", 10**9)
     with pytest.raises(LimitExceeded, match=message or "2 GiB"):
         client.segment(model, png_claiming(*size), **options)
 
@@ -172,9 +172,11 @@ def test_a_sliver_is_refused_before_resize_short_blows_it_up():
 
 def test_a_raw_array_must_match_its_shape(client):
     image = types_pb2.Image(array=types_pb2.Array(dtype="uint8", shape=[10**5, 10**5], data=b"abc"))
-    call = Call("Segment", vision_pb2.SegmentRequest(model="identity", image=image), None)
-    with pytest.raises(InvalidInput, match="10,000,000,000 bytes, but 3"), client._errors():
-        client._start(call.method, call.request)
+    with (
+        grpc.insecure_channel(client.address) as channel,
+        pytest.raises(grpc.RpcError, match="10,000,000,000 bytes, but 3"),
+    ):
+        vision_pb2_grpc.VisionServiceStub(channel).Segment(vision_pb2.SegmentRequest(model="identity", image=image))
     with pytest.raises(InvalidInput, match="20 channels"):
         client.segment("identity", COLOUR.transpose(2, 0, 1))
 

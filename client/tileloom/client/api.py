@@ -10,7 +10,9 @@ from tileloom.wire.errors import (
     LimitExceeded,
     ModelFailure,
     NotFound,
+    Overloaded,
     TileloomError,
+    Unauthenticated,
     Unavailable,
 )
 from tileloom.wire.settings import CrossValidation, FeatureSettings, HeadSettings
@@ -31,8 +33,10 @@ __all__ = [
     "ModelFailure",
     "ModelInfo",
     "NotFound",
+    "Overloaded",
     "Report",
     "Segmentation",
     "TileloomError",
+    "Unauthenticated",
     "Unavailable",
 ]

@@ -1,47 +1,81 @@
 """The blocking and the asynchronous client. Their methods are written once, in calls.py and evaluation.py."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+import random
+import time
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
 from tileloom.client import calls, evaluation
+from tileloom.client.channel import File, Security, open_channel
+from tileloom.client.replicas import spread
 from tileloom.client.results import Report
 from tileloom.v1 import vision_pb2_grpc
+from tileloom.wire.errors import Overloaded
 from tileloom.wire.status import from_status
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),
-    # With no deadline, only pings tell a long call from a dead server.
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
-
 
 class _Connection:
     _grpc: Any
 
-    def __init__(self, address: str = "localhost:50051", *, timeout: float | None = None) -> None:
-        """The timeout, in seconds, is for each call. There is none by default, as a large image takes minutes."""
-        self.address, self.timeout = address, timeout
-        self._channel = self._grpc.insecure_channel(address, _OPTIONS)
+    def __init__(
+        self,
+        address: str = "localhost:50051",
+        *,
+        timeout: float | None = None,
+        patience: float = 60,
+        token: str | None = None,
+        ca: File = None,
+        cert: File = None,
+        key: File = None,
+    ) -> None:
+        """The address is HOST:PORT, or several with commas between.
+
+        The timeout, in seconds, is for each call; there is none by default, as a large image takes minutes.
+        A call that an overloaded server turns away is sent again for up to `patience` seconds.
+        """
+        self.address, self.timeout, self._patience = address, timeout, patience
+        self._addresses = [address] if address.startswith("unix:") else [part.strip() for part in address.split(",")]
+        self._security = Security(token, ca, cert, key)
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._channel = open_channel(self._grpc, self._addresses, self._security)
         self._stub: Any = vision_pb2_grpc.VisionServiceStub(self._channel)
 
-    def _start(self, method: str, request: Any) -> Any:
-        return getattr(self._stub, method)(request, timeout=self.timeout)
+    def _start(self, method: str, request: Any, waited: float = 0) -> Any:
+        timeout = None if self.timeout is None else self.timeout - waited
+        return getattr(self._stub, method)(request, timeout=timeout, metadata=self._metadata)
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _pause(self, failure: grpc.RpcError, waited: float) -> float:
+        """How long to wait before sending a call again: the server's hint, or more as refusals go on."""
+        error = from_status(failure, self.address)
+        if isinstance(error, Overloaded):
+            pause = max(error.retry_seconds, min(waited / 2, 2)) * random.uniform(1, 1.5)
+            if waited + pause < min(self._patience, self.timeout or self._patience):
+                return pause
+        raise error from None
+
+    def _stream(self, requests: Iterator[Any]) -> Iterator[Any]:
+        stream = self._start("Evaluate", requests)
         try:
-            yield
+            yield from stream
         except grpc.RpcError as failure:
             raise from_status(failure, self.address) from None
+        finally:
+            stream.cancel()
+
+    def _evaluate(self, exchange: evaluation.Exchange) -> Report:
+        streams = exchange.streams or len(self._addresses)
+        if streams > 1:
+            return spread(self._stream, exchange, streams)
+        for response in self._stream(exchange.requests()):
+            exchange.receive(response)
+        return exchange.finish()
 
 
 def _like(build: Callable[..., Any], method: F) -> F:
@@ -51,37 +85,33 @@ def _like(build: Callable[..., Any], method: F) -> F:
 
 def _blocking(build: Callable[P, calls.Call[R]]) -> Callable[Concatenate[_Connection, P], R]:
     def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> R:
-        call = build(*arguments, **options)
-        with self._errors():
-            return call.read(self._start(call.method, call.request))
+        call, started, waited = build(*arguments, **options), time.monotonic(), 0.0
+        while True:
+            try:
+                return call.read(self._start(call.method, call.request, waited))
+            except grpc.RpcError as failure:
+                time.sleep(self._pause(failure, time.monotonic() - started))
+            waited = time.monotonic() - started
 
     return _like(build, method)
 
 
-def _blocking_stream(
-    build: Callable[P, evaluation.Exchange],
-) -> Callable[Concatenate[_Connection, P], Report]:
+def _blocking_stream(build: Callable[P, evaluation.Exchange]) -> Callable[Concatenate[_Connection, P], Report]:
     def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> Report:
-        exchange = build(*arguments, **options)
-        stream = self._start("Evaluate", exchange.requests())
-        try:
-            with self._errors():
-                for response in stream:
-                    exchange.receive(response)
-        finally:
-            stream.cancel()
-        return exchange.finish()
+        return self._evaluate(build(*arguments, **options))
 
     return _like(build, method)
 
 
-def _awaitable(
-    build: Callable[P, calls.Call[R]],
-) -> Callable[Concatenate[_Connection, P], Coroutine[Any, Any, R]]:
+def _awaitable(build: Callable[P, calls.Call[R]]) -> Callable[Concatenate[_Connection, P], Coroutine[Any, Any, R]]:
     async def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> R:
-        call = build(*arguments, **options)
-        with self._errors():
-            return call.read(await self._start(call.method, call.request))
+        call, started, waited = build(*arguments, **options), time.monotonic(), 0.0
+        while True:
+            try:
+                return call.read(await self._start(call.method, call.request, waited))
+            except grpc.RpcError as failure:
+                await asyncio.sleep(self._pause(failure, time.monotonic() - started))
+            waited = time.monotonic() - started
 
     return _like(build, method)
 
@@ -90,21 +120,9 @@ def _awaitable_stream(
     build: Callable[P, evaluation.Exchange],
 ) -> Callable[Concatenate[_Connection, P], Coroutine[Any, Any, Report]]:
     async def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> Report:
-        exchange = build(*arguments, **options)
-
-        async def requests() -> AsyncIterator[Any]:
-            packed = exchange.requests()
-            while (request := await asyncio.to_thread(next, packed, None)) is not None:
-                yield request
-
-        stream = self._start("Evaluate", requests())
-        try:
-            with self._errors():
-                async for response in stream:
-                    exchange.receive(response)
-        finally:
-            stream.cancel()
-        return exchange.finish()
+        # An evaluation reads files as it goes, so it runs in a thread. Closing its channel cancels it.
+        with Client(self.address, timeout=self.timeout, **vars(self._security)) as client:
+            return await asyncio.to_thread(client._evaluate, build(*arguments, **options))
 
     return _like(build, method)
 

@@ -12,7 +12,7 @@ from tileloom.client.results import Picture, Report
 from tileloom.v1 import evaluate_pb2
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt
 from tileloom.wire.messages import evaluate_to_message
-from tileloom.wire.settings import CrossValidation, EvaluateSettings, FeatureSettings, Task, Tiling
+from tileloom.wire.settings import CrossValidation, EvaluateSettings, FeatureSettings, Task, Tiling, check_count
 
 Row = dict[str, Any]
 
@@ -53,13 +53,31 @@ def _to_message(example: Example) -> evaluate_pb2.Example:
     return evaluate_pb2.Example(truth_labels=labels, group=example.group, **images)
 
 
+def pack(examples: Iterable[evaluate_pb2.Example]) -> Iterator[evaluate_pb2.EvaluateRequest]:
+    request, size = evaluate_pb2.EvaluateRequest(), 0
+    for example in examples:
+        request.examples.examples.append(example)
+        size += example.ByteSize()
+        # The server scores a message's segmentations one after another, so each goes alone.
+        if example.HasField("truth_mask") or size >= _MESSAGE_BYTES or len(request.examples.examples) >= _MESSAGE_ITEMS:
+            yield request
+            request, size = evaluate_pb2.EvaluateRequest(), 0
+    if request.HasField("examples"):
+        yield request
+
+
 class Exchange:
     """Turns examples into requests, and responses into a report."""
 
     def __init__(
-        self, settings: EvaluateSettings, examples: Iterable[Example], on_item: Callable[[Row], None] | None
+        self,
+        settings: EvaluateSettings,
+        examples: Iterable[Example],
+        on_item: Callable[[Row], None] | None,
+        streams: int | None,
     ) -> None:
-        self._settings, self._examples, self._on_item = settings, examples, on_item
+        self.settings, self.streams = settings, streams
+        self._examples, self._on_item = examples, on_item
         self._names: list[str] = []
         self._sent: list[int] = []
         """The position among the examples of each one that went to the server."""
@@ -69,42 +87,39 @@ class Exchange:
         """What the examples' iterator raised, which gRPC would only log."""
 
     def requests(self) -> Iterator[evaluate_pb2.EvaluateRequest]:
-        yield evaluate_pb2.EvaluateRequest(settings=evaluate_to_message(self._settings))
+        yield evaluate_pb2.EvaluateRequest(settings=evaluate_to_message(self.settings))
+        yield from pack(self.examples())
+
+    def examples(self) -> Iterator[evaluate_pb2.Example]:
+        """Each has its position as its id. Those that cannot be read fail here."""
         try:
-            yield from self._pack()
+            for position, example in enumerate(self._examples):
+                self._names.append(example.describe(position))
+                message = attempt(_to_message, example)
+                if isinstance(message, TileloomError):
+                    self._record(position, {"error": str(message)}, announce=True)
+                else:
+                    message.id = str(position)
+                    self._sent.append(position)
+                    yield message
         except Exception as error:
             self.failure = error
 
-    def _pack(self) -> Iterator[evaluate_pb2.EvaluateRequest]:
-        request, size = evaluate_pb2.EvaluateRequest(), 0
-        for position, example in enumerate(self._examples):
-            self._names.append(example.describe(position))
-            message = attempt(_to_message, example)
-            if isinstance(message, TileloomError):
-                self._record(position, {"error": str(message)})
-                continue
-            message.id = str(position)
-            self._sent.append(position)
-            request.examples.examples.append(message)
-            size += message.ByteSize()
-            # The server scores a message's segmentations one after another, so each goes alone.
-            if message.HasField("truth_mask") or size >= _MESSAGE_BYTES or len(self._sent) % _MESSAGE_ITEMS == 0:
-                yield request
-                request, size = evaluate_pb2.EvaluateRequest(), 0
-        if request.HasField("examples"):
-            yield request
-
-    def receive(self, response: evaluate_pb2.EvaluateResponse) -> None:
+    def receive(self, response: evaluate_pb2.EvaluateResponse, announce: bool = True) -> None:
         if response.HasField("report"):
             self._report = response.report
         for result in response.results.results:
             row = json.loads(result.json) if result.json else {"ignored": True}
-            self._record(int(result.id), {"error": result.error.message} if result.HasField("error") else row)
+            self._record(int(result.id), {"error": result.error.message} if result.HasField("error") else row, announce)
 
-    def _record(self, position: int, row: Row) -> None:
-        self._rows[position] = row = {"item": self._names[position], **row}
+    def _record(self, position: int, row: Row, announce: bool) -> None:
+        self._rows[position] = {"item": self._names[position], **row}
+        if announce:
+            self.announce(position, row)
+
+    def announce(self, position: int, row: Row) -> None:
         if self._on_item:
-            self._on_item(row)
+            self._on_item({"item": self._names[position], **row})
 
     def finish(self) -> Report:
         if self.failure:
@@ -133,14 +148,17 @@ def evaluate(
     top_k: int = EvaluateSettings.top_k,
     features: FeatureSettings | None = None,
     cross_validation: CrossValidation | None = None,
+    streams: int | None = None,
     on_item: Callable[[Row], None] | None = None,
     **tiling: Unpack[TilingOptions],
 ) -> Exchange:
     """Score a model on examples. With no model, score ready predictions, for a given task and labels.
 
     With `cross_validation`, fit and score a head on the model's features instead.
-    `on_item` gets each item's row as it finishes.
+    `on_item` gets each item's row as it finishes. With more than one stream (the default is one for each address)
+    the work is spread over replicas and survives the loss of some; those rows then hold only the item and any error.
     """
+    check_count("streams", streams, most=64)
     ignored = None if ignore is None else str(ignore)
     settings = EvaluateSettings(
         model,
@@ -155,4 +173,4 @@ def evaluate(
         features or FeatureSettings(),
         cross_validation,
     )
-    return Exchange(settings, examples, on_item)
+    return Exchange(settings, examples, on_item, streams)

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from tileloom.v1 import types_pb2
 from tileloom.wire.arrays import array_to_message
 from tileloom.wire.errors import InvalidInput, LimitExceeded
-from tileloom.wire.messages import LARGEST_MESSAGE
+from tileloom.wire.settings import LARGEST_MESSAGE
 
 Source = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 """A path, a file's bytes, a PIL image, or an array of (H, W) or (H, W, channels)."""

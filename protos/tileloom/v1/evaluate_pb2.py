@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from tileloom.v1 import types_pb2 as tileloom_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atileloom/v1/evaluate.proto\x12\x0btileloom.v1\x1a\x17tileloom/v1/types.proto\"w\n\x0f\x45valuateRequest\x12\x31\n\x08settings\x18\x01 \x01(\x0b\x32\x1d.tileloom.v1.EvaluateSettingsH\x00\x12)\n\x08\x65xamples\x18\x02 \x01(\x0b\x32\x15.tileloom.v1.ExamplesH\x00\x42\x06\n\x04part\"\xc4\x02\n\x10\x45valuateSettings\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1f\n\x04task\x18\x02 \x01(\x0e\x32\x11.tileloom.v1.Task\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12#\n\x06tiling\x18\x04 \x01(\x0b\x32\x13.tileloom.v1.Tiling\x12\x16\n\tthreshold\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06ignore\x18\x06 \x01(\t\x12\x10\n\x08pictures\x18\x07 \x01(\r\x12\x0c\n\x04seed\x18\x08 \x01(\r\x12\r\n\x05top_k\x18\t \x01(\r\x12.\n\x08\x66\x65\x61tures\x18\n \x01(\x0b\x32\x1c.tileloom.v1.FeatureSettings\x12\x36\n\x10\x63ross_validation\x18\x0b \x01(\x0b\x32\x1c.tileloom.v1.CrossValidationB\x0c\n\n_threshold\"\xab\x01\n\x0f\x43rossValidation\x12\x1f\n\x04head\x18\x01 \x01(\x0e\x32\x11.tileloom.v1.Head\x12\x0e\n\x06hidden\x18\x02 \x01(\r\x12\x0e\n\x06\x65pochs\x18\x03 \x01(\r\x12#\n\x06scheme\x18\x04 \x01(\x0e\x32\x13.tileloom.v1.Scheme\x12\r\n\x05\x66olds\x18\x05 \x01(\r\x12\x12\n\ntest_share\x18\x06 \x01(\x01\x12\x0f\n\x07shuffle\x18\x07 \x01(\x08\"2\n\x08\x45xamples\x12&\n\x08\x65xamples\x18\x01 \x03(\x0b\x32\x14.tileloom.v1.Example\"\xd1\x01\n\x07\x45xample\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x05image\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.Image\x12&\n\nprediction\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Image\x12&\n\ntruth_mask\x18\x04 \x01(\x0b\x32\x12.tileloom.v1.Image\x12\"\n\x06region\x18\x05 \x01(\x0b\x32\x12.tileloom.v1.Image\x12\x14\n\x0ctruth_labels\x18\x06 \x03(\t\x12\r\n\x05group\x18\x07 \x01(\t\"n\n\x10\x45valuateResponse\x12+\n\x07results\x18\x01 \x01(\x0b\x32\x18.tileloom.v1.ItemResultsH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.tileloom.v1.ReportH\x00\x42\x06\n\x04part\"a\n\x0bItemResults\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12(\n\x07results\x18\x02 \x03(\x0b\x32\x17.tileloom.v1.ItemResult\"X\n\nItemResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\x04\x12!\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Error\x12\x0c\n\x04json\x18\x04 \x01(\t\"\xa1\x01\n\x06Report\x12\x31\n\x07metrics\x18\x01 \x03(\x0b\x32 .tileloom.v1.Report.MetricsEntry\x12\x0c\n\x04json\x18\x02 \x01(\t\x12&\n\x08pictures\x18\x03 \x03(\x0b\x32\x14.tileloom.v1.Picture\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x88\x01\n\x07Picture\x12\r\n\x05index\x18\x01 \x01(\x04\x12\r\n\x05label\x18\x02 \x01(\t\x12\x30\n\x06panels\x18\x03 \x03(\x0b\x32 .tileloom.v1.Picture.PanelsEntry\x1a-\n\x0bPanelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01*z\n\x04Head\x12\x14\n\x10HEAD_UNSPECIFIED\x10\x00\x12\x11\n\rHEAD_LOGISTIC\x10\x01\x12\x0c\n\x08HEAD_MLP\x10\x02\x12\x10\n\x0cHEAD_NEAREST\x10\x03\x12\x13\n\x0fHEAD_EIGENFACES\x10\x04\x12\x14\n\x10HEAD_FISHERFACES\x10\x05*_\n\x06Scheme\x12\x16\n\x12SCHEME_UNSPECIFIED\x10\x00\x12\x10\n\x0cSCHEME_KFOLD\x10\x01\x12\x18\n\x14SCHEME_LEAVE_ONE_OUT\x10\x02\x12\x11\n\rSCHEME_RANDOM\x10\x03\x42\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atileloom/v1/evaluate.proto\x12\x0btileloom.v1\x1a\x17tileloom/v1/types.proto\"w\n\x0f\x45valuateRequest\x12\x31\n\x08settings\x18\x01 \x01(\x0b\x32\x1d.tileloom.v1.EvaluateSettingsH\x00\x12)\n\x08\x65xamples\x18\x02 \x01(\x0b\x32\x15.tileloom.v1.ExamplesH\x00\x42\x06\n\x04part\"\xe7\x02\n\x10\x45valuateSettings\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1f\n\x04task\x18\x02 \x01(\x0e\x32\x11.tileloom.v1.Task\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12#\n\x06tiling\x18\x04 \x01(\x0b\x32\x13.tileloom.v1.Tiling\x12\x16\n\tthreshold\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06ignore\x18\x06 \x01(\t\x12\x10\n\x08pictures\x18\x07 \x01(\r\x12\x0c\n\x04seed\x18\x08 \x01(\r\x12\r\n\x05top_k\x18\t \x01(\r\x12.\n\x08\x66\x65\x61tures\x18\n \x01(\x0b\x32\x1c.tileloom.v1.FeatureSettings\x12\x36\n\x10\x63ross_validation\x18\x0b \x01(\x0b\x32\x1c.tileloom.v1.CrossValidation\x12!\n\x05stage\x18\x0c \x01(\x0e\x32\x12.tileloom.v1.StageB\x0c\n\n_threshold\"\x9c\x01\n\x06\x43ounts\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\"\n\x06\x61rrays\x18\x02 \x03(\x0b\x32\x12.tileloom.v1.Array\x12/\n\x06panels\x18\x03 \x03(\x0b\x32\x1f.tileloom.v1.Counts.PanelsEntry\x1a-\n\x0bPanelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xab\x01\n\x0f\x43rossValidation\x12\x1f\n\x04head\x18\x01 \x01(\x0e\x32\x11.tileloom.v1.Head\x12\x0e\n\x06hidden\x18\x02 \x01(\r\x12\x0e\n\x06\x65pochs\x18\x03 \x01(\r\x12#\n\x06scheme\x18\x04 \x01(\x0e\x32\x13.tileloom.v1.Scheme\x12\r\n\x05\x66olds\x18\x05 \x01(\r\x12\x12\n\ntest_share\x18\x06 \x01(\x01\x12\x0f\n\x07shuffle\x18\x07 \x01(\x08\"2\n\x08\x45xamples\x12&\n\x08\x65xamples\x18\x01 \x03(\x0b\x32\x14.tileloom.v1.Example\"\xf6\x01\n\x07\x45xample\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x05image\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.Image\x12&\n\nprediction\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Image\x12&\n\ntruth_mask\x18\x04 \x01(\x0b\x32\x12.tileloom.v1.Image\x12\"\n\x06region\x18\x05 \x01(\x0b\x32\x12.tileloom.v1.Image\x12\x14\n\x0ctruth_labels\x18\x06 \x03(\t\x12\r\n\x05group\x18\x07 \x01(\t\x12#\n\x06\x63ounts\x18\x08 \x01(\x0b\x32\x13.tileloom.v1.Counts\"n\n\x10\x45valuateResponse\x12+\n\x07results\x18\x01 \x01(\x0b\x32\x18.tileloom.v1.ItemResultsH\x00\x12%\n\x06report\x18\x02 \x01(\x0b\x32\x13.tileloom.v1.ReportH\x00\x42\x06\n\x04part\"a\n\x0bItemResults\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12(\n\x07results\x18\x02 \x03(\x0b\x32\x17.tileloom.v1.ItemResult\"}\n\nItemResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\x04\x12!\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Error\x12\x0c\n\x04json\x18\x04 \x01(\t\x12#\n\x06\x63ounts\x18\x05 \x01(\x0b\x32\x13.tileloom.v1.Counts\"\xa1\x01\n\x06Report\x12\x31\n\x07metrics\x18\x01 \x03(\x0b\x32 .tileloom.v1.Report.MetricsEntry\x12\x0c\n\x04json\x18\x02 \x01(\t\x12&\n\x08pictures\x18\x03 \x03(\x0b\x32\x14.tileloom.v1.Picture\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x88\x01\n\x07Picture\x12\r\n\x05index\x18\x01 \x01(\x04\x12\r\n\x05label\x18\x02 \x01(\t\x12\x30\n\x06panels\x18\x03 \x03(\x0b\x32 .tileloom.v1.Picture.PanelsEntry\x1a-\n\x0bPanelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01*@\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSTAGE_COUNT\x10\x01\x12\x0f\n\x0bSTAGE_MERGE\x10\x02*z\n\x04Head\x12\x14\n\x10HEAD_UNSPECIFIED\x10\x00\x12\x11\n\rHEAD_LOGISTIC\x10\x01\x12\x0c\n\x08HEAD_MLP\x10\x02\x12\x10\n\x0cHEAD_NEAREST\x10\x03\x12\x13\n\x0fHEAD_EIGENFACES\x10\x04\x12\x14\n\x10HEAD_FISHERFACES\x10\x05*_\n\x06Scheme\x12\x16\n\x12SCHEME_UNSPECIFIED\x10\x00\x12\x10\n\x0cSCHEME_KFOLD\x10\x01\x12\x18\n\x14SCHEME_LEAVE_ONE_OUT\x10\x02\x12\x11\n\rSCHEME_RANDOM\x10\x03\x42\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,36 +33,44 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tileloom.v1.evaluate_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013tileloom.v1P\001Z\026tileloom/v1;tileloomv1'
+  _globals['_COUNTS_PANELSENTRY']._loaded_options = None
+  _globals['_COUNTS_PANELSENTRY']._serialized_options = b'8\001'
   _globals['_REPORT_METRICSENTRY']._loaded_options = None
   _globals['_REPORT_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_PICTURE_PANELSENTRY']._loaded_options = None
   _globals['_PICTURE_PANELSENTRY']._serialized_options = b'8\001'
-  _globals['_HEAD']._serialized_start=1558
-  _globals['_HEAD']._serialized_end=1680
-  _globals['_SCHEME']._serialized_start=1682
-  _globals['_SCHEME']._serialized_end=1777
+  _globals['_STAGE']._serialized_start=1826
+  _globals['_STAGE']._serialized_end=1890
+  _globals['_HEAD']._serialized_start=1892
+  _globals['_HEAD']._serialized_end=2014
+  _globals['_SCHEME']._serialized_start=2016
+  _globals['_SCHEME']._serialized_end=2111
   _globals['_EVALUATEREQUEST']._serialized_start=68
   _globals['_EVALUATEREQUEST']._serialized_end=187
   _globals['_EVALUATESETTINGS']._serialized_start=190
-  _globals['_EVALUATESETTINGS']._serialized_end=514
-  _globals['_CROSSVALIDATION']._serialized_start=517
-  _globals['_CROSSVALIDATION']._serialized_end=688
-  _globals['_EXAMPLES']._serialized_start=690
-  _globals['_EXAMPLES']._serialized_end=740
-  _globals['_EXAMPLE']._serialized_start=743
-  _globals['_EXAMPLE']._serialized_end=952
-  _globals['_EVALUATERESPONSE']._serialized_start=954
-  _globals['_EVALUATERESPONSE']._serialized_end=1064
-  _globals['_ITEMRESULTS']._serialized_start=1066
-  _globals['_ITEMRESULTS']._serialized_end=1163
-  _globals['_ITEMRESULT']._serialized_start=1165
-  _globals['_ITEMRESULT']._serialized_end=1253
-  _globals['_REPORT']._serialized_start=1256
-  _globals['_REPORT']._serialized_end=1417
-  _globals['_REPORT_METRICSENTRY']._serialized_start=1371
-  _globals['_REPORT_METRICSENTRY']._serialized_end=1417
-  _globals['_PICTURE']._serialized_start=1420
-  _globals['_PICTURE']._serialized_end=1556
-  _globals['_PICTURE_PANELSENTRY']._serialized_start=1511
-  _globals['_PICTURE_PANELSENTRY']._serialized_end=1556
+  _globals['_EVALUATESETTINGS']._serialized_end=549
+  _globals['_COUNTS']._serialized_start=552
+  _globals['_COUNTS']._serialized_end=708
+  _globals['_COUNTS_PANELSENTRY']._serialized_start=663
+  _globals['_COUNTS_PANELSENTRY']._serialized_end=708
+  _globals['_CROSSVALIDATION']._serialized_start=711
+  _globals['_CROSSVALIDATION']._serialized_end=882
+  _globals['_EXAMPLES']._serialized_start=884
+  _globals['_EXAMPLES']._serialized_end=934
+  _globals['_EXAMPLE']._serialized_start=937
+  _globals['_EXAMPLE']._serialized_end=1183
+  _globals['_EVALUATERESPONSE']._serialized_start=1185
+  _globals['_EVALUATERESPONSE']._serialized_end=1295
+  _globals['_ITEMRESULTS']._serialized_start=1297
+  _globals['_ITEMRESULTS']._serialized_end=1394
+  _globals['_ITEMRESULT']._serialized_start=1396
+  _globals['_ITEMRESULT']._serialized_end=1521
+  _globals['_REPORT']._serialized_start=1524
+  _globals['_REPORT']._serialized_end=1685
+  _globals['_REPORT_METRICSENTRY']._serialized_start=1639
+  _globals['_REPORT_METRICSENTRY']._serialized_end=1685
+  _globals['_PICTURE']._serialized_start=1688
+  _globals['_PICTURE']._serialized_end=1824
+  _globals['_PICTURE_PANELSENTRY']._serialized_start=663
+  _globals['_PICTURE_PANELSENTRY']._serialized_end=708
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Stage(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STAGE_UNSPECIFIED: _ClassVar[Stage]
+    STAGE_COUNT: _ClassVar[Stage]
+    STAGE_MERGE: _ClassVar[Stage]
+
 class Head(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     HEAD_UNSPECIFIED: _ClassVar[Head]
@@ -22,6 +28,9 @@ class Scheme(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SCHEME_KFOLD: _ClassVar[Scheme]
     SCHEME_LEAVE_ONE_OUT: _ClassVar[Scheme]
     SCHEME_RANDOM: _ClassVar[Scheme]
+STAGE_UNSPECIFIED: Stage
+STAGE_COUNT: Stage
+STAGE_MERGE: Stage
 HEAD_UNSPECIFIED: Head
 HEAD_LOGISTIC: Head
 HEAD_MLP: Head
@@ -42,7 +51,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, settings: _Optional[_Union[EvaluateSettings, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateSettings(_message.Message):
-    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation")
+    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +63,7 @@ class EvaluateSettings(_message.Message):
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     CROSS_VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
     model: str
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -65,7 +75,25 @@ class EvaluateSettings(_message.Message):
     top_k: int
     features: _types_pb2.FeatureSettings
     cross_validation: CrossValidation
-    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ...) -> None: ...
+    stage: Stage
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ...) -> None: ...
+
+class Counts(_message.Message):
+    __slots__ = ("origin", "arrays", "panels")
+    class PanelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    PANELS_FIELD_NUMBER: _ClassVar[int]
+    origin: str
+    arrays: _containers.RepeatedCompositeFieldContainer[_types_pb2.Array]
+    panels: _containers.ScalarMap[str, bytes]
+    def __init__(self, origin: _Optional[str] = ..., arrays: _Optional[_Iterable[_Union[_types_pb2.Array, _Mapping]]] = ..., panels: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class CrossValidation(_message.Message):
     __slots__ = ("head", "hidden", "epochs", "scheme", "folds", "test_share", "shuffle")
@@ -92,7 +120,7 @@ class Examples(_message.Message):
     def __init__(self, examples: _Optional[_Iterable[_Union[Example, _Mapping]]] = ...) -> None: ...
 
 class Example(_message.Message):
-    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group")
+    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group", "counts")
     ID_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_FIELD_NUMBER: _ClassVar[int]
@@ -100,6 +128,7 @@ class Example(_message.Message):
     REGION_FIELD_NUMBER: _ClassVar[int]
     TRUTH_LABELS_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     image: _types_pb2.Image
     prediction: _types_pb2.Image
@@ -107,7 +136,8 @@ class Example(_message.Message):
     region: _types_pb2.Image
     truth_labels: _containers.RepeatedScalarFieldContainer[str]
     group: str
-    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ...) -> None: ...
+    counts: Counts
+    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
     __slots__ = ("results", "report")
@@ -126,16 +156,18 @@ class ItemResults(_message.Message):
     def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., results: _Optional[_Iterable[_Union[ItemResult, _Mapping]]] = ...) -> None: ...
 
 class ItemResult(_message.Message):
-    __slots__ = ("id", "index", "error", "json")
+    __slots__ = ("id", "index", "error", "json", "counts")
     ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     JSON_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     index: int
     error: _types_pb2.Error
     json: str
-    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., json: _Optional[str] = ...) -> None: ...
+    counts: Counts
+    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., json: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("metrics", "json", "pictures")

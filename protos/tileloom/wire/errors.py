@@ -62,12 +62,22 @@ class DeadlineExceeded(TileloomError):
     status = "DEADLINE_EXCEEDED"
 
 
-KINDS: dict[str, type[TileloomError]] = {
-    error.kind: error
-    for error in (
-        InvalidInput, InvalidSettings, NotFound, LimitExceeded, ModelFailure, Unavailable, DeadlineExceeded
-    )
-}  # fmt: skip
+class Overloaded(TileloomError):
+    """The server has no room for the call just now. It is worth sending again."""
+
+    kind = "overloaded"
+    status = "RESOURCE_EXHAUSTED"
+    retry_seconds = 0.1
+
+
+class Unauthenticated(TileloomError):
+    """The bearer token is missing or wrong."""
+
+    kind = "unauthenticated"
+    status = "UNAUTHENTICATED"
+
+
+KINDS = {error.kind: error for error in TileloomError.__subclasses__()} | {NotFound.kind: NotFound}
 
 
 def attempt(function: Callable[[T], R], item: T | TileloomError) -> R | TileloomError:
@@ -76,6 +86,8 @@ def attempt(function: Callable[[T], R], item: T | TileloomError) -> R | Tileloom
         return item
     try:
         return function(item)
+    except Overloaded:  # No fault of the item's.
+        raise
     except TileloomError as error:
         # A fresh error holds no traceback, and so none of the item's pixels.
         return type(error)(str(error))

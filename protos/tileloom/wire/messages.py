@@ -6,9 +6,6 @@ from tileloom.v1 import evaluate_pb2, types_pb2
 from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.settings import CrossValidation, EvaluateSettings, FeatureSettings, HeadSettings, Pooling, Tiling
 
-# Protobuf's own bound, less room for the fields around the payload.
-LARGEST_MESSAGE = 2**31 - 2**20
-
 
 def enum_name(enum: Any, choice: str | None) -> str:
     """The protocol's name for a choice: BLEND_MEAN for "mean"."""
@@ -96,6 +93,7 @@ def evaluate_to_message(settings: EvaluateSettings) -> evaluate_pb2.EvaluateSett
         pictures=settings.pictures,
         seed=settings.seed,
         top_k=settings.top_k,
+        stage=enum_name(evaluate_pb2.Stage, settings.stage),
         features=features_to_message(settings.features),
         cross_validation=_crossval_to_message(settings.cross_validation) if settings.cross_validation else None,
     )
@@ -113,6 +111,7 @@ def evaluate_from_message(message: evaluate_pb2.EvaluateSettings) -> EvaluateSet
         pictures=message.pictures,
         seed=message.seed,
         top_k=message.top_k or EvaluateSettings.top_k,
+        stage=enum_choice(evaluate_pb2.Stage, message.stage),
         features=features_from_message(message.features),
         cross_validation=_crossval_from_message(crossval) if crossval is not None else None,
     )

@@ -13,8 +13,11 @@ Tile = int | tuple[int, int] | Literal["whole"]
 Precision = Literal["fp32", "fp16"]
 Pooling = Literal["flatten", "average", "max"]
 Head = Literal["logistic", "mlp", "nearest", "eigenfaces", "fisherfaces"]
+Stage = Literal["count", "merge"]
 Scheme = Literal["kfold", "leave-one-out", "random"]
 
+LARGEST_MESSAGE = 2**31 - 2**20
+"""Protobuf's own bound, less room for the fields around the payload."""
 UNKNOWN = "unknown"
 """The answer when no class is chosen."""
 
@@ -132,6 +135,7 @@ class EvaluateSettings:
     top_k: int = 5
     features: FeatureSettings = FeatureSettings()
     cross_validation: CrossValidation | None = None
+    stage: Stage | None = None
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, Task)

@@ -1,9 +1,23 @@
-"""How much one request may ask for."""
+"""How much one request, and all requests together, may ask for."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 from tileloom.wire.errors import InvalidSettings, LimitExceeded
+
+
+def _half_of_memory() -> int:
+    """Of the container's, where that is less than the machine's."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path("/sys/fs/cgroup", name).read_text()))
+    return total // 2
+
+
+_HALF_OF_MEMORY = _half_of_memory()
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,12 @@ class Limits:
     """The floats held for one call: an image's probabilities, or an evaluation's scores or features."""
     folds: int = 1000
     """The fits of one cross-validation."""
+    calls: int = 256
+    """The calls in flight. A quarter of them may be Evaluate streams."""
+    memory: int = _HALF_OF_MEMORY
+    """The bytes that the calls in flight are estimated to need."""
+    idle: int = 60
+    """The seconds that a stream may keep the server waiting."""
 
     @classmethod
     def from_environment(cls, **given: int | None) -> "Limits":

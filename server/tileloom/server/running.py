@@ -7,16 +7,20 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import uvloop
 
 from tileloom.server.inference.device import Device, choose_devices
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.registry import Registry
 from tileloom.server.limits import Limits
-from tileloom.server.rpc.listener import is_local, listening
-from tileloom.wire.errors import InvalidSettings
+from tileloom.server.monitoring.metrics import Metrics
+from tileloom.server.monitoring.port import plain_port
+from tileloom.server.rpc.access import Access
+from tileloom.server.rpc.listener import listening
 from tileloom.wire.settings import Precision
 
 log = logging.getLogger(__name__)
@@ -29,27 +33,54 @@ class ServerSettings:
     listen: str = "127.0.0.1:50051"
     device: str | Sequence[Device] = "auto"
     limits: Limits = field(default_factory=Limits.from_environment)
-    insecure: bool = False
+    access: Access = field(default_factory=Access)
     precision: Precision | None = None
+    metrics_listen: str | None = None
+    reload_seconds: float = 0
+    """How often to look for changed models; 0 for never."""
     drain_seconds: float = 25
 
     def __post_init__(self) -> None:
-        if not is_local(self.listen) and not self.insecure:
-            raise InvalidSettings(f"anyone who can reach {self.listen} could call it; to allow that, add --insecure")
+        self.access.check(self.listen)
 
 
-async def _run(settings: ServerSettings, stop: asyncio.Event, ready: Future[str]) -> None:
+def _open_devices(settings: ServerSettings, metrics: Metrics) -> list[Device]:
     devices = choose_devices(settings.device) if isinstance(settings.device, str) else settings.device
-    devices = [replace(device, precision=settings.precision) for device in devices]
-    registry = Registry(settings.models, devices)
-    engine = Engine(devices, settings.limits)
-    try:
-        async with listening(engine, registry, settings.listen, settings.drain_seconds) as address:
-            log.info("listening on %s", address)
-            ready.set_result(address)
-            await stop.wait()
-    finally:
-        engine.close()
+    for device in devices:
+        metrics.device_info(str(device)).set(1)
+    if settings.metrics_listen and devices[0].gpu is not None:
+        try:
+            metrics.watch_gpus()
+        except Exception as error:  # Serving matters more than this gauge.
+            log.warning("cannot read the GPUs' memory: %s", error)
+    return [replace(device, precision=settings.precision) for device in devices]
+
+
+async def _follow_folders(registry: Registry, seconds: float) -> None:
+    while seconds:
+        await asyncio.sleep(seconds)
+        await asyncio.to_thread(registry.refresh)
+
+
+async def _run(settings: ServerSettings, stop: asyncio.Event, started: Future[str]) -> None:
+    metrics, ready = Metrics(), threading.Event()
+    async with AsyncExitStack() as stack:
+        # This port comes first, so that probes can tell a server that is warming up from a dead one.
+        plain = settings.metrics_listen and stack.enter_context(
+            plain_port(settings.metrics_listen, metrics.registry, ready)
+        )
+        devices = _open_devices(settings, metrics)
+        registry = Registry(settings.models, devices, metrics)
+        engine = stack.enter_context(closing(Engine(devices, settings.limits, metrics)))
+        serving = listening(engine, registry, settings.listen, settings.access, settings.drain_seconds)
+        address = await stack.enter_async_context(serving)
+        stack.callback(asyncio.create_task(_follow_folders(registry, settings.reload_seconds)).cancel)
+        ready.set()
+        log.info("listening on %s", address, extra={"fields": {"address": address, "metrics": plain}})
+        started.set_result(address)
+        await stop.wait()
+        ready.clear()
+        log.info("draining")
 
 
 def serve(settings: ServerSettings) -> None:
@@ -61,13 +92,13 @@ def serve(settings: ServerSettings) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await _run(settings, stop, Future())
 
-    asyncio.run(main())
+    uvloop.run(main())
 
 
 @contextmanager
 def in_background(settings: ServerSettings) -> Iterator[str]:
     """Serve from a thread, and give the address."""
-    loop, stop, ready = asyncio.new_event_loop(), asyncio.Event(), Future[str]()
+    loop, stop, ready = uvloop.new_event_loop(), asyncio.Event(), Future[str]()
 
     def main() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:

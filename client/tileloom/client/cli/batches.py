@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import typer
 
 from tileloom.client.cli.command import FAILED
+from tileloom.client.cli.journal import Journal
 from tileloom.client.cli.terminal import progress, say
 from tileloom.wire.errors import InvalidInput, LimitExceeded, ModelFailure, TileloomError
 
@@ -34,6 +36,25 @@ def chunk_files(paths: Sequence[Path], most: int = _CALL_ITEMS) -> Iterator[list
         yield chunk
 
 
+@dataclass(frozen=True)
+class Memory(Generic[T, R]):
+    """How a run's results go into its journal, and come back."""
+
+    journal: Journal | None
+    key: Callable[[T], bytes]
+    dump: Callable[[R], bytes]
+    load: Callable[[bytes], R]
+
+    def recall(self, chunk: list[T]) -> list[R] | None:
+        found = []
+        for item in chunk:
+            stored = self.journal.get(self.key(item)) if self.journal else None
+            if stored is None:
+                return None
+            found.append(self.load(stored))
+        return found
+
+
 class Run:
     """Counts the items that fail, and names each on standard error."""
 
@@ -42,18 +63,22 @@ class Run:
         self.failed: list[dict[str, str]] = []
 
     def results(
-        self, call: Callable[[list[T]], Sequence[R | TileloomError]], chunks: Iterator[list[T]]
+        self,
+        call: Callable[[list[T]], Sequence[R | TileloomError]],
+        chunks: Iterator[list[T]],
+        memory: Memory[T, R] | None = None,
     ) -> Iterator[tuple[T, R]]:
         """The items that succeed, in order. Only a few chunks' results are held at any time."""
         pool = ThreadPoolExecutor(_CALLS)
-        running: deque[tuple[list[T], Future[Sequence[R | TileloomError]]]] = deque()
+        running: deque[tuple[list[T], Future[Sequence[R | TileloomError]] | list[R]]] = deque()
         try:
             with progress(self._doing, self._total) as advance:
                 while (chunk := next(chunks, None)) or running:
                     if chunk:
-                        running.append((chunk, pool.submit(call, chunk)))
+                        known = memory.recall(chunk) if memory else None
+                        running.append((chunk, pool.submit(call, chunk) if known is None else known))
                     if not chunk or len(running) > _CALLS:
-                        for item, outcome in self._collect(*running.popleft()):
+                        for item, outcome in self._collect(*running.popleft(), memory):
                             advance()
                             if isinstance(outcome, TileloomError):
                                 self._fail(self._name(item), outcome)
@@ -63,13 +88,18 @@ class Run:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _collect(
-        self, chunk: list[T], future: Future[Sequence[R | TileloomError]]
-    ) -> Iterator[tuple[T, R | TileloomError]]:
+        self, chunk: list[T], work: Future[Sequence[R | TileloomError]] | list[R], memory: Memory[T, R] | None
+    ) -> list[tuple[T, R | TileloomError]]:
+        if isinstance(work, list):
+            return list(zip(chunk, work, strict=True))
         try:
-            outcomes = future.result()
+            pairs = list(zip(chunk, work.result(), strict=True))
         except (InvalidInput, LimitExceeded, ModelFailure) as error:  # Any other would strike every item.
-            outcomes = [error] * len(chunk)
-        return zip(chunk, outcomes, strict=True)
+            return [(item, error) for item in chunk]
+        for item, outcome in pairs:
+            if memory and memory.journal and not isinstance(outcome, TileloomError):
+                memory.journal.put(memory.key(item), memory.dump(outcome))
+        return pairs
 
     def _fail(self, item: str, error: TileloomError) -> None:
         self.failed.append({"item": item, "error": str(error)})

@@ -1,7 +1,7 @@
 """Arguments and options that several commands take."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.terminal import say
+from tileloom.wire.access import read_token
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, listing
 from tileloom.wire.settings import Blend, Edge, FeatureSettings, Pooling, Precision, Tta, parse_tile
 
@@ -27,6 +28,7 @@ Labels = Annotated[
 ]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where models run.")]
 PrecisionOption = Annotated[Precision | None, Option("--precision", help="Default: the manifest's, else fp32.")]
+TokenFile = Annotated[Path | None, Option(metavar="FILE", help="The bearer token. Default: TILELOOM_TOKEN.")]
 Force = Annotated[bool, Option("--force", help="Replace a model that is already there.")]
 
 
@@ -71,10 +73,16 @@ class Target:
     """Where calls go: to a running server, or to one embedded for the length of the command."""
 
     server: Annotated[
-        str | None, Option(metavar="HOST:PORT", envvar="TILELOOM_SERVER", help="Call this running server.")
+        str | None, Option(metavar="HOST:PORT[,...]", envvar="TILELOOM_SERVER", help="Call this running server.")
     ] = None
     device: Device = "auto"
     precision: PrecisionOption = None
+    token_file: TokenFile = None
+    ca: Annotated[Path | None, Option(metavar="FILE", help="The authority that signed the server's certificate.")] = (
+        None
+    )
+    cert: Annotated[Path | None, Option(metavar="FILE", help="A client certificate, for mutual TLS.")] = None
+    key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None
 
     @contextmanager
     def connect(self, folder: str | Path | None) -> Iterator["Client"]:
@@ -82,9 +90,13 @@ class Target:
 
         if self.server and (self.precision or self.device != "auto"):
             raise InvalidSettings("a running server has its own --device and --precision")
-        with ExitStack() as stack:
-            address = self.server or stack.enter_context(extras.server().embedded(folder, self.device, self.precision))
-            yield stack.enter_context(Client(address))
+        if self.server:
+            token = read_token(self.token_file)
+            with Client(self.server, token=token, ca=self.ca, cert=self.cert, key=self.key) as client:
+                yield client
+        else:
+            with extras.server().embedded(folder, self.device, self.precision) as address, Client(address) as client:
+                yield client
 
     @contextmanager
     def open_model(self, model: str) -> Iterator[tuple["Client", "ModelInfo"]]:

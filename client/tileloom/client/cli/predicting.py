@@ -2,13 +2,13 @@
 
 import json
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
-from tileloom.client.cli.batches import Run, chunk_files
+from tileloom.client.cli.batches import Memory, Run, chunk_files
+from tileloom.client.cli.journal import file_key, open_journal
 from tileloom.client.cli.options import (
     FeatureOptions,
     Images,
@@ -20,7 +20,17 @@ from tileloom.client.cli.options import (
     TilingOptions,
 )
 from tileloom.client.cli.terminal import print_json, printable, say_notes
-from tileloom.wire.errors import InvalidInput
+from tileloom.wire.errors import InvalidInput, Unavailable
+
+R = TypeVar("R")
+
+
+def _from_version(version: str, results: list[R]) -> list[R]:
+    """One output must not mix two models, as it would if a server's were swapped during the run."""
+    for result in results:
+        if getattr(result, "version", version) != version:
+            raise Unavailable(f"the model changed from version {version} during the run; run it again")
+    return results
 
 
 def segment(
@@ -52,6 +62,7 @@ def segment(
         if example.error:
             raise InvalidInput(example.error)
         result = client.segment(info.name, example.image, region=example.region, **options)
+        _from_version(info.version, [result])
         mask, array = out / f"{stem}.png", out / f"{stem}.npy"
         row = {"item": str(example.image), "mask": str(mask), "tiles": result.tiles}
         if result.probabilities is not None:
@@ -64,10 +75,14 @@ def segment(
             result.save(path)
         return [row]
 
+    def key(job: Any) -> bytes:
+        return file_key(job[0].image, job[0].region, out / f"{job[1]}.png", out / f"{job[1]}.npy")
+
     run, rows = Run("Segmenting", len(jobs), lambda job: str(job[0].image)), []
-    with target.open_model(model) as (client, info):
+    with target.open_model(model) as (client, info), open_journal(out / "segment", (info, options)) as journal:
         say_notes(found.notes)
-        for _, row in run.results(work, ([job] for job in jobs)):
+        memory: Memory[Any, Any] = Memory(journal, key, lambda row: json.dumps(row).encode(), json.loads)
+        for _, row in run.results(work, ([job] for job in jobs), memory):
             rows.append(row)
             if not as_json:
                 print(printable(row["mask"]))
@@ -86,6 +101,7 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Label each image."""
+    from tileloom.client import Classification
     from tileloom.client.datasets.files import find_files
     from tileloom.client.datasets.outputs import protect, replacing
     from tileloom.client.datasets.tables import open_table, write_rows
@@ -95,13 +111,22 @@ def classify(
     run = Run("Classifying", len(found.files))
     with target.open_model(model) as (client, info), ExitStack() as stack:
         say_notes(found.notes)
+        wanted = None if out or (as_json and not top_k) else top_k or 1
+        journal = stack.enter_context(open_journal(out, (info, threshold)))
         table = stack.enter_context(open_table(stack.enter_context(replacing(out)))) if out else None
         if table:
             write_rows(table, [["file", *info.labels]])
-        wanted = None if out or (as_json and not top_k) else top_k or 1
-        call = partial(client.classify_many, info.name, top_k=wanted, threshold=threshold)
+
+        def call(paths: list[Path]) -> list[Any]:
+            return _from_version(
+                info.version, client.classify_many(info.name, paths, top_k=wanted, threshold=threshold)
+            )
+
+        memory: Memory[Path, Classification] = Memory(
+            journal, file_key, lambda r: json.dumps(vars(r)).encode(), lambda data: Classification(**json.loads(data))
+        )
         opening = "["
-        for path, result in run.results(call, chunk_files(found.paths)):
+        for path, result in run.results(call, chunk_files(found.paths), memory):
             if table:  # Nine digits bring a float32 back exactly.
                 write_rows(table, [[str(path), *(float(f"{result.scores[label]:.9g}") for label in info.labels)]])
             best = dict(list(result.scores.items())[:top_k])
@@ -133,6 +158,8 @@ def features(
     as_json: Json = False,
 ) -> None:
     """Save a layer's values for each image."""
+    import numpy as np
+
     from tileloom.client.datasets.feature_files import write_features
     from tileloom.client.datasets.files import find_files
     from tileloom.client.datasets.outputs import protect
@@ -143,10 +170,16 @@ def features(
     classes = dict(zip(found.paths, truth_from_folders(found.files).labels, strict=True))
     labels = {path: label[0] if isinstance(label, tuple) else "" for path, label in classes.items()}
     run = Run("Extracting", len(found.files))
-    with target.open_model(model) as (client, info):
+
+    def call(paths: list[Path]) -> list[Any]:
+        results = _from_version(info.version, client.features_many(info.name, paths, **vars(settings)))
+        return [getattr(result, "vector", result) for result in results]
+
+    with target.open_model(model) as (client, info), open_journal(out, (info, settings)) as journal:
         say_notes(found.notes)
-        results = run.results(partial(client.features_many, info.name, **vars(settings)), chunk_files(found.paths, 16))
-        count, length = write_features(out, ((str(path), labels[path], result.vector) for path, result in results))
+        memory: Memory[Path, Any] = Memory(journal, file_key, bytes, lambda data: np.frombuffer(data, np.float32))
+        vectors = run.results(call, chunk_files(found.paths, 16), memory)
+        count, length = write_features(out, ((str(path), labels[path], vector) for path, vector in vectors))
     layer = settings.layer or info.feature_layer
     if as_json:
         print_json({"out": str(out), "count": count, "length": length, "layer": layer, "failed": run.failed})

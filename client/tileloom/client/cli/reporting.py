@@ -14,7 +14,7 @@ from tileloom.client.cli.command import FAILED, GATE_MISSED
 from tileloom.client.cli.options import Json, Threshold
 from tileloom.client.cli.terminal import print_json, print_table, progress, say, say_notes
 from tileloom.client.report import names
-from tileloom.wire.errors import InvalidSettings, listing
+from tileloom.wire.errors import InvalidSettings, Overloaded, Unavailable, listing
 
 if TYPE_CHECKING:
     from tileloom.client import Client, Report
@@ -44,6 +44,7 @@ class ReportOptions:
     top_k: Annotated[int, Option(help="The k of top-k accuracy.")] = 5
     pictures: Annotated[int | None, Option(help="How many of the worst items the page shows.")] = None
     seed: Seed = 0
+    streams: Annotated[int | None, Option(help="Spread over replicas. Default: one for each address.")] = None
     as_json: Json = False
 
     def __post_init__(self) -> None:
@@ -59,24 +60,27 @@ class ReportOptions:
             inputs = (source for example in data.examples for source in vars(example).values())
             protect(inputs, [self.out / name for name in REPORT_FILES])
         usual = 0 if not self.out else 8 if settings.get("task") == "segment" else 24
-        with progress("Scoring", len(data.examples)) as advance:
+        settings |= {"threshold": self.threshold, "ignore": self.ignore, "seed": self.seed, "top_k": self.top_k}
+        settings["pictures"] = usual if self.pictures is None else self.pictures
 
-            def on_item(row: dict[str, Any]) -> None:
-                advance()
-                if "error" in row:
-                    say_failure(row)
+        def attempt(streams: int | None) -> "Report":
+            with progress("Scoring", len(data.examples)) as advance:
 
-            report = client.evaluate(
-                model,
-                data.examples,
-                threshold=self.threshold,
-                ignore=self.ignore,
-                pictures=usual if self.pictures is None else self.pictures,
-                seed=self.seed,
-                top_k=self.top_k,
-                on_item=on_item,
-                **settings,
-            )
+                def on_item(row: dict[str, Any]) -> None:
+                    advance()
+                    if "error" in row:
+                        say_failure(row)
+
+                return client.evaluate(model, data.examples, streams=streams, on_item=on_item, **settings)
+
+        try:
+            report = attempt(self.streams)
+        except (Unavailable, Overloaded):
+            if self.streams or "," in client.address:
+                raise
+            client.models()  # One address may stand for several replicas. If none is left, this says so.
+            say("note: the stream was lost, so the run starts again, in a way that survives that")
+            report = attempt(2)
         report.data["notes"][:0] = data.notes
         return report
 

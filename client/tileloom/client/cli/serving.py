@@ -1,15 +1,15 @@
 """`serve` and `models`."""
 
-import logging
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from tileloom.client.cli import extras
-from tileloom.client.cli.options import Device, Json, PrecisionOption, Target
+from tileloom.client.cli.options import Device, Json, PrecisionOption, Target, TokenFile
 from tileloom.client.cli.terminal import print_json, print_table, printable
+from tileloom.wire.access import read_token
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class LimitOptions:
     max_items: Annotated[int | None, Option(min=1, help="The most images in one message.")] = None
     max_values: Annotated[int | None, Option(min=1, help="The most scores or features held for one call.")] = None
     max_folds: Annotated[int | None, Option(min=1, help="The most folds of one cross-validation.")] = None
+    max_calls: Annotated[int | None, Option(min=1, help="The most calls in flight.")] = None
+    max_memory: Annotated[int | None, Option(min=1, help="The bytes that calls in flight may need.")] = None
+    max_idle: Annotated[int | None, Option(min=1, help="The seconds that a stream may keep the server waiting.")] = None
 
 
 def serve(
@@ -28,16 +31,28 @@ def serve(
         Path | None, Argument(metavar="MODELS", help="A model folder or a folder of them; none only scores.")
     ] = None,
     listen: Annotated[str, Option(metavar="HOST:PORT")] = "127.0.0.1:50051",
+    metrics_listen: Annotated[str, Option(metavar="HOST:PORT|off", help="For metrics and probes.")] = "127.0.0.1:9464",
     device: Device = "auto",
     precision: PrecisionOption = None,
+    token_file: TokenFile = None,
+    cert: Annotated[Path | None, Option(metavar="FILE", help="The server's certificate, for TLS.")] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+    ca: Annotated[Path | None, Option(metavar="FILE", help="Require client certificates from this authority.")] = None,
     insecure: Annotated[bool, Option("--insecure", help="Let anyone on the network call.")] = False,
-    as_json: Json = False,
+    reload: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="How often to look for changed models; 0: never.")
+    ] = 2,
+    drain: Annotated[float, Option(min=0, metavar="SECONDS", help="How long calls may go on after SIGTERM.")] = 25,
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Option(help="debug logs every call.")] = "info",
+    as_json: Annotated[bool, Option("--json", help="No effect: the log is always JSON.")] = False,
 ) -> None:
     """Serve models over gRPC until stopped."""
     server = extras.server()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    server.log_as_json(log_level)
     chosen = server.Limits.from_environment(**{name.removeprefix("max_"): v for name, v in vars(limits).items()})
-    server.serve(server.ServerSettings(models, listen, device, chosen, insecure, precision))
+    access = server.Access(read_token(token_file), cert, key, ca, insecure)
+    plain = None if metrics_listen == "off" else metrics_listen
+    server.serve(server.ServerSettings(models, listen, device, chosen, access, precision, plain, reload, drain))
 
 
 def _shape(sides: tuple[int, ...]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tileloom.server.evaluation.gallery import Gallery
+from tileloom.server.evaluation.gallery import Gallery, to_counts
 from tileloom.server.evaluation.records import Example, ItemResult, Row, Summary, split_failures
 from tileloom.server.evaluation.truth import LabelSet
 from tileloom.server.imaging.files import Array, ImageData
@@ -58,27 +58,29 @@ class ClassificationEvaluation:
         self._engine.limits.check("values", self._count * self._classes, "keeping every item's scores")
         sources = [attempt(self._labels.source, example) for example in examples]
         outcomes: list[Outcome]
-        if self._model:
+        if self._model and self._settings.stage != "merge":
             outcomes = await classify(self._engine, self._model, sources, self._caller)
         else:
             outcomes = [attempt(self._read_ready, source) for source in sources]
         scored, failed = split_failures(examples, outcomes)
-        return ignored + failed + (self._keep(scored) if scored else [])
+        return ignored + failed + (await self._keep(scored) if scored else [])
 
     def _read_ready(self, data: ImageData) -> Array:
         if isinstance(data, bytes) or data.shape != (self._classes,):
             raise InvalidInput(f"the prediction must be an array of {self._classes} scores, one for each label")
         return as_probabilities(data)
 
-    def _keep(self, scored: list[tuple[Example, Array]]) -> list[ItemResult]:
+    async def _keep(self, scored: list[tuple[Example, Array]]) -> list[ItemResult]:
         scores = np.stack([row for _, row in scored])
         truth = self._labels.matrix([example for example, _ in scored])
         batch = Predictions(truth, scores, self._rule.choose(scores), self._rule.multilabel)
-        self._batches[scored[0][0].index] = batch
+        examples = [example for example, _ in scored]
         rows, qualities = describe_items(batch, self._settings.labels)
-        for (example, _), quality in zip(scored, qualities, strict=True):
-            self._gallery.offer(example, quality)
-        return [ItemResult(example.index, example.id, row) for (example, _), row in zip(scored, rows, strict=True)]
+        shown = list(map(self._gallery.offer, examples, qualities))
+        if self._settings.stage == "count":
+            return await self._engine.offload(to_counts, scored, shown, self._engine.limits)
+        self._batches[examples[0].index] = batch
+        return [ItemResult(example.index, example.id, row) for example, row in zip(examples, rows, strict=True)]
 
     async def summarize(self) -> Summary:
         return await self._engine.offload(self._summarize)

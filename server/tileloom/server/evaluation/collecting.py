@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tileloom.server.evaluation.gallery import to_counts
 from tileloom.server.evaluation.records import Example, ItemResult, split_failures
 from tileloom.server.evaluation.truth import LabelSet
 from tileloom.server.imaging.files import Array, ImageData
@@ -35,11 +36,14 @@ class FeatureEvaluation:
     async def score(self, examples: list[Example]) -> list[ItemResult]:
         examples, ignored = self.labels.drop_ignored(examples)
         sources = [attempt(self.labels.source, example) for example in examples]
-        if self._extractor:
+        if self._extractor and self.settings.stage != "merge":
             outcomes = await self._extractor.run(sources)
         else:
             outcomes = [attempt(self._read_ready, source) for source in sources]
         extracted, failed = split_failures(examples, outcomes)
+        if self.settings.stage == "count":
+            shown = [self._image_room > 0] * len(extracted)
+            return ignored + failed + await self.engine.offload(to_counts, extracted, shown, self.engine.limits)
         for example, vector in extracted:
             self._keep(example, vector)
         return ignored + failed
@@ -61,7 +65,9 @@ class FeatureEvaluation:
         self._rows[example.index] = vector
         size = example.image.nbytes if isinstance(example.image, np.ndarray) else len(example.image or b"")
         self._image_room -= size
-        self._examples.append(replace(example, prediction=None, image=example.image if self._image_room >= 0 else None))
+        self._examples.append(
+            replace(example, prediction=None, counts=None, image=example.image if self._image_room >= 0 else None)
+        )
 
     def collected(self) -> tuple[list[Example], Array]:
         """The examples that did not fail, in order, with their features. To be called once."""

@@ -10,6 +10,15 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Counts:
+    """All that a report needs of one example, so that another stream can merge it."""
+
+    arrays: list[Array]
+    panels: dict[str, bytes] = field(default_factory=dict)
+    origin: str = ""
+
+
+@dataclass(frozen=True)
 class Example:
     """evaluate.proto describes the fields."""
 
@@ -21,6 +30,7 @@ class Example:
     region: ImageData | None = None
     truth_labels: tuple[str, ...] = ()
     group: str = ""
+    counts: Counts | None = None
     error: TileloomError | None = None
     """Why the example could not be read from its message."""
 
@@ -35,7 +45,7 @@ class Example:
 class ItemResult:
     index: int
     id: str
-    outcome: Row | TileloomError | None
+    outcome: Row | Counts | TileloomError | None
     """None if the example was ignored."""
 
 

@@ -3,12 +3,15 @@
 import math
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
-from tileloom.server.evaluation.records import Example, ItemResult, Row, Summary, Thumbnails
+from tileloom.server.budget import patiently
+from tileloom.server.evaluation.records import Counts, Example, ItemResult, Row, Summary, Thumbnails
 from tileloom.server.evaluation.worst import Worst
 from tileloom.server.imaging.decode import Picture
 from tileloom.server.imaging.files import Array, check_array, describe, size_of
@@ -18,7 +21,7 @@ from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.model import Model
 from tileloom.server.inference.plans import plan_tiling
-from tileloom.server.inference.segment import Scene, Segmenter, choose_threshold, decide
+from tileloom.server.inference.segment import Segmenter, choose_threshold, decide
 from tileloom.server.scoring.pixels import PixelCounts, PixelTally
 from tileloom.server.scoring.ready import as_probabilities
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError, listing
@@ -35,6 +38,7 @@ class _Case:
     truth: Mask
     region: Mask | None
     prediction: Array | Mask
+    tiles: int = 0
 
 
 def _ignored_value(text: str | None, labels: tuple[str, ...]) -> int | None:
@@ -74,25 +78,30 @@ class SegmentationEvaluation:
     async def score(self, examples: list[Example]) -> list[ItemResult]:
         return [ItemResult(example.index, example.id, await self._score(example)) for example in examples]
 
-    async def _score(self, example: Example) -> Row | TileloomError:
+    async def _score(self, example: Example) -> Row | Counts | TileloomError:
         offload = self._engine.offload
         try:
-            if not self._segmenter:
-                return await offload(lambda: self._count(self._read_ready(example)))
-            scene, truth = await offload(self._prepare, self._segmenter, example)
-            scores, tiles = await self._segmenter.run(scene)
-            self._tiles += tiles
-            return await offload(self._count, _Case(example, truth, scene.region, scores))
+            if self._settings.stage == "merge":
+                return await offload(self._merge, example)
+            if self._segmenter:
+                return await patiently(partial(self._run_model, self._segmenter, example))
+            return await offload(lambda: self._count(self._read_ready(example)))
         except TileloomError as error:
             return type(error)(str(error))
+
+    async def _run_model(self, segmenter: Segmenter, example: Example) -> Row | Counts:
+        offload = self._engine.offload
+        picture = await offload(segmenter.open, example.need("image"))
+        with self._engine.memory.hold(segmenter.footprint(picture, copies=1)):
+            scene = await offload(segmenter.prepare, picture, example.region)
+            del picture  # It holds the decoded file.
+            truth = await offload(self._read_truth, example, scene.size)
+            scores, tiles = await segmenter.run(scene)
+            return await offload(self._count, _Case(example, truth, scene.region, scores, tiles))
 
     def _read_truth(self, example: Example, size: tuple[int, int] | None) -> Mask:
         data = example.need("truth_mask")
         return read_mask(data, "truth mask", self._classes, self._engine.limits, size, self._ignore)
-
-    def _prepare(self, segmenter: Segmenter, example: Example) -> tuple[Scene, Mask]:
-        scene = segmenter.prepare(segmenter.open(example.need("image")), example.region)
-        return scene, self._read_truth(example, scene.size)
 
     def _read_ready(self, example: Example) -> _Case:
         data, limits = example.need("prediction"), self._engine.limits
@@ -122,7 +131,7 @@ class SegmentationEvaluation:
             raise InvalidInput("the prediction's two channels do not add up to 1; give the second alone")
         return scores[-1:] if self._classes == 2 else scores
 
-    def _count(self, case: _Case) -> Row:
+    def _count(self, case: _Case) -> Row | Counts:
         truth, prediction = case.truth, case.prediction
         scored = case.region.ids.view(bool) if case.region else None
         if truth.ignored is not None:
@@ -136,34 +145,54 @@ class SegmentationEvaluation:
         else:
             predicted, planes = decide(prediction, self._threshold), [pick(plane) for plane in prediction]
         counts = PixelCounts.of(pick(truth.ids), pick(predicted), planes, self._classes)
-        row: Row = {name: float(value) for name, value in counts.metrics().items()}
         cut = any(isinstance(mask, Mask) and mask.cut for mask in (truth, case.region, prediction))
+        draw = partial(self._render, case, predicted, scored)
+        if self._settings.stage != "count":
+            return self._add(case.example.index, counts, cut, case.tiles, draw)
+        panels = self._consider(case.example.index, float(counts.metrics()["f1"]), draw)
+        return Counts([np.array([cut, case.tiles]), *counts.to_arrays()], panels)
 
-        rank = (math.inf if math.isnan(row["f1"]) else row["f1"], case.example.index)
+    def _merge(self, example: Example) -> Row:
+        sent = example.counts
+        if sent is None or sent.arrays[0].shape != (2,):
+            raise InvalidInput("the example has no counts")
+        cut, tiles = sent.arrays[0].tolist()
+        counts = PixelCounts.from_arrays(sent.arrays[1:], self._classes)
+        return self._add(example.index, counts, bool(cut), tiles, lambda: sent.panels)
+
+    def _consider(self, index: int, f1: float, draw: Callable[[], dict[str, bytes]]) -> dict[str, bytes]:
+        """Draw an image's thumbnails only if it is among the worst so far."""
+        rank = (math.inf if math.isnan(f1) else f1, index)
         with self._adding:
             wanted = self._worst.wants(rank)
-        picture = self._render(case, predicted, scored) if wanted else None
+        if panels := draw() if wanted else {}:
+            with self._adding:
+                self._worst.offer(rank, Thumbnails(index, panels))
+        return panels
+
+    def _add(self, index: int, counts: PixelCounts, cut: bool, tiles: int, draw: Callable[[], dict[str, bytes]]) -> Row:
+        row: Row = {name: float(value) for name, value in counts.metrics().items()}
+        self._consider(index, row["f1"], draw)
         with self._adding:
-            self._tally.add(case.example.index, counts)
+            self._tally.add(index, counts)
             self._cut += cut
+            self._tiles += tiles
             for name, value in row.items():
                 self._sums[name] += 0 if math.isnan(value) else Fraction(value)
                 self._defined[name] += not math.isnan(value)
-            if picture:
-                self._worst.offer(rank, picture)
         row["pixels"] = counts.confusion.sum()
         if self._classes == 2:
             row |= dict(zip(("tn", "fp", "fn", "tp"), counts.confusion.ravel(), strict=True))
         return row | {"cut_at_half": cut}
 
-    def _render(self, case: _Case, predicted: Array, scored: Array | None) -> Thumbnails:
+    def _render(self, case: _Case, predicted: Array, scored: Array | None) -> dict[str, bytes]:
         if case.region:
             predicted = predicted * case.region.ids
         panels = mask_panels(case.truth.ids, predicted, scored, self._classes, _THUMBNAIL_SIDE)
         if case.example.image is not None:
             pixels = Picture(case.example.image, self._engine.limits).decode(None)
             panels["image"] = thumbnail(pixels.values, _THUMBNAIL_SIDE)
-        return Thumbnails(case.example.index, panels)
+        return panels
 
     async def summarize(self) -> Summary:
         figures = await self._engine.offload(self._tally.summary, self._settings.seed)

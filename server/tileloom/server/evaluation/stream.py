@@ -2,17 +2,22 @@
 
 import asyncio
 import time
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tileloom.server.evaluation.classification import ClassificationEvaluation
-from tileloom.server.evaluation.records import Evaluation, Example, ItemResult, Summary
+from tileloom.server.evaluation.records import Counts, Evaluation, Example, ItemResult, Summary
 from tileloom.server.evaluation.segmentation import SegmentationEvaluation
 from tileloom.server.evaluation.verification import VerificationEvaluation
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.model import Model
-from tileloom.wire.errors import InvalidSettings
-from tileloom.wire.settings import EvaluateSettings, FeatureSettings, Tiling
+from tileloom.server.limits import Limits
+from tileloom.wire.errors import DeadlineExceeded, InvalidInput, InvalidSettings
+from tileloom.wire.settings import EvaluateSettings, FeatureSettings, Stage, Tiling
+
+Send = Callable[[list[ItemResult]], Awaitable[None]]
 
 _MESSAGE_RESULTS = 1024
 
@@ -53,44 +58,82 @@ def _begin(engine: Engine, model: Model | None, settings: EvaluateSettings) -> E
     return ClassificationEvaluation(engine, model, settings)
 
 
+@asynccontextmanager
+async def waiting_for_caller(limits: Limits) -> AsyncIterator[asyncio.Timeout]:
+    try:
+        async with asyncio.timeout(limits.idle) as timeout:
+            yield timeout
+    except TimeoutError:
+        raise DeadlineExceeded(f"the stream kept the server waiting for {limits.idle} s; see --max-idle") from None
+
+
+class _Stream:
+    """Scores a bounded number of messages at once, so that a fast sender waits instead of filling memory."""
+
+    def __init__(self, engine: Engine, evaluation: Evaluation, stage: Stage | None, origin: str, send: Send) -> None:
+        self._engine, self._evaluation, self._stage, self._origin, self._send = engine, evaluation, stage, origin, send
+        self._room, self._sending = asyncio.Semaphore(evaluation.window), asyncio.Lock()
+        self._working = 0
+        self.count = 0
+
+    async def consume(self, messages: AsyncIterator[list[Example]]) -> None:
+        try:
+            async with waiting_for_caller(self._engine.limits) as idle, asyncio.TaskGroup() as tasks:
+                async for examples in messages:
+                    self._working += 1
+                    idle.reschedule(None)  # A caller may wait for its results before it sends more.
+                    await self._room.acquire()
+                    tasks.create_task(self._score(examples, idle))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _score(self, examples: list[Example], idle: asyncio.Timeout) -> None:
+        if self._stage == "merge":
+            examples = list(map(self._unpack, examples))
+        await self.answer(await self._evaluation.score(examples))
+        self._room.release()
+        self._working -= 1
+        if not self._working:
+            idle.reschedule(asyncio.get_running_loop().time() + self._engine.limits.idle)
+
+    def _unpack(self, example: Example) -> Example:
+        if not example.counts:
+            return example
+        if example.counts.origin != self._origin:
+            raise InvalidInput(
+                f"these counts come from another model or other settings ({example.counts.origin[:40]}, "
+                f"where this stream has {self._origin}), and cannot be merged"
+            )
+        return replace(example, prediction=example.counts.arrays[0], image=example.counts.panels.get("image"))
+
+    async def answer(self, results: list[ItemResult]) -> None:
+        self.count += sum(isinstance(result.outcome, dict) for result in results)
+        for place, result in enumerate(results):
+            if isinstance(result.outcome, Counts):
+                results[place] = replace(result, outcome=replace(result.outcome, origin=self._origin))
+        async with self._sending:
+            for start in range(0, len(results), _MESSAGE_RESULTS):
+                await self._send(results[start : start + _MESSAGE_RESULTS])
+
+
 async def evaluate(
-    engine: Engine,
-    model: Model | None,
-    settings: EvaluateSettings,
-    messages: AsyncIterator[list[Example]],
-    send: Callable[[list[ItemResult]], Awaitable[None]],
-) -> Summary:
-    """Score a bounded number of messages at once, so that a fast sender waits instead of filling memory."""
+    engine: Engine, model: Model | None, settings: EvaluateSettings, messages: AsyncIterator[list[Example]], send: Send
+) -> Summary | None:
+    """The report, or None for a stream that only counts."""
     started = time.perf_counter()
     settings = _complete(settings, model)
     evaluation = await engine.offload(_begin, engine, model, settings)
-    room, sending = asyncio.Semaphore(evaluation.window), asyncio.Lock()
-    count = 0
-
-    async def answer(results: list[ItemResult]) -> None:
-        nonlocal count
-        count += sum(isinstance(result.outcome, dict) for result in results)
-        async with sending:
-            for start in range(0, len(results), _MESSAGE_RESULTS):
-                await send(results[start : start + _MESSAGE_RESULTS])
-
-    async def score(examples: list[Example]) -> None:
-        await answer(await evaluation.score(examples))
-        room.release()
-
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            async for examples in messages:
-                await room.acquire()
-                tasks.create_task(score(examples))
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-
+    shared = repr((replace(settings, stage=None), model and model.precision)).encode()
+    origin = f"{model.version if model else 'ready'}/{zlib.crc32(shared):08x}"
+    stream = _Stream(engine, evaluation, settings.stage, origin, send)
+    await stream.consume(messages)
+    if settings.stage == "count":
+        return None
     summary = await evaluation.summarize()
-    await answer(summary.results)
+    await stream.answer(summary.results)
     report = {
         "task": settings.task,
-        "count": count,
+        "count": stream.count,
         "labels": settings.labels,
         "notes": [],
         **summary.figures,

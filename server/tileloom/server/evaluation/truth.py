@@ -16,7 +16,7 @@ class LabelSet:
     def __init__(self, settings: EvaluateSettings, has_model: bool) -> None:
         self._ids = {label: index for index, label in enumerate(settings.labels)}
         self._multilabel, self._ignored = settings.task == "multilabel", (settings.ignore,)
-        self._source = "image" if has_model else "prediction"
+        self._source = "image" if has_model and settings.stage != "merge" else "prediction"
         if self._multilabel and settings.ignore:
             raise InvalidSettings("--ignore does not apply to multi-label scores")
 

@@ -16,10 +16,12 @@ class Worst(Generic[T]):
     def wants(self, rank: Rank) -> bool:
         return len(self._kept) < self._most or (self._most > 0 and rank < self._kept[-1][0])
 
-    def offer(self, rank: Rank, item: T) -> None:
-        if self.wants(rank):
+    def offer(self, rank: Rank, item: T) -> bool:
+        wanted = self.wants(rank)
+        if wanted:
             bisect.insort(self._kept, (rank, item), key=lambda entry: entry[0])
             del self._kept[self._most :]
+        return wanted
 
     def items(self) -> list[T]:
         return [item for _, item in self._kept]

@@ -18,6 +18,9 @@ from tileloom.server.imaging.files import (
 from tileloom.server.limits import Limits
 from tileloom.wire.errors import InvalidInput
 
+DECODING_BYTES = 20
+"""About how many bytes a pixel takes while it is decoded and preprocessed."""
+
 
 @dataclass(frozen=True)
 class Pixels:

@@ -5,6 +5,7 @@ An idle device runs a request at once; batches form from whatever queues while i
 
 import asyncio
 import threading
+import time
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from tileloom.server.imaging.files import Array
 from tileloom.server.inference.session import Session
+from tileloom.server.monitoring.metrics import Metrics
 
 
 @dataclass(eq=False)
@@ -26,6 +28,7 @@ class Caller:
 class _Job:
     inputs: Array
     future: asyncio.Future[Array]
+    queued: float = field(default_factory=time.perf_counter)
     taken: int = 0
     outputs: dict[int, Array] = field(default_factory=dict)
     answered: int = 0
@@ -46,7 +49,8 @@ _Queue = dict[Caller, deque[_Job]]
 class Batcher:
     """Queues inputs by session and shape, and feeds each device from a thread of its own."""
 
-    def __init__(self, devices: int = 1) -> None:
+    def __init__(self, metrics: Metrics, devices: int = 1) -> None:
+        self._metrics = metrics
         self._queues: dict[tuple[Session, tuple[int, ...]], _Queue] = {}
         self._changed = threading.Condition()
         self._closed = False
@@ -64,6 +68,11 @@ class Batcher:
             self._queues.setdefault((session, inputs.shape[1:]), {}).setdefault(caller, deque()).append(job)
             self._changed.notify()
         return job.future
+
+    def depth(self) -> int:
+        with self._changed:
+            jobs = [job for queue in self._queues.values() for waiting in queue.values() for job in waiting]
+        return sum(len(job.inputs) - job.taken for job in jobs)
 
     def close(self) -> None:
         with self._changed:
@@ -102,6 +111,7 @@ class Batcher:
 
     def _run(self, session: Session, shares: list[_Share], device: int) -> None:
         outcome: Array | Exception
+        started = time.perf_counter()
         try:
             rows = [share.job.inputs[share.start : share.start + share.count] for share in shares]
             outcome = session.run(rows[0] if len(rows) == 1 else np.concatenate(rows), device)
@@ -112,6 +122,17 @@ class Batcher:
                 return
             outcome = error
         shares[0].job.future.get_loop().call_soon_threadsafe(_deliver, shares, outcome)
+        if not isinstance(outcome, Exception):
+            self._count(session, shares, started)
+
+    def _count(self, session: Session, shares: list[_Share], started: float) -> None:
+        metrics, size = self._metrics, sum(share.count for share in shares)
+        metrics.stage_seconds(session.name, "model").observe(time.perf_counter() - started)
+        metrics.batch_size(session.name).observe(size)
+        metrics.padding(session.name).inc(session.padding(size, shares[0].job.inputs.shape[1:]))
+        for share in shares:
+            if not share.start:
+                metrics.stage_seconds(session.name, "queue").observe(started - share.job.queued)
 
 
 def _take_turns(queue: _Queue, room: int, live: bool) -> list[_Share]:

@@ -5,20 +5,29 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
+from tileloom.server.budget import Budget
 from tileloom.server.inference.batcher import Batcher
 from tileloom.server.inference.device import Device, count_cores
 from tileloom.server.limits import Limits
+from tileloom.server.monitoring.metrics import Metrics
 
 Arguments = TypeVarTuple("Arguments")
 R = TypeVar("R")
 
 
 class Engine:
-    def __init__(self, devices: Sequence[Device], limits: Limits) -> None:
+    def __init__(self, devices: Sequence[Device], limits: Limits, metrics: Metrics) -> None:
         self.devices = devices
         self.limits = limits
         self.cores = count_cores()
-        self.batcher = Batcher(len(devices))
+        self.metrics = metrics
+        self.batcher = Batcher(metrics, len(devices))
+        self.memory = Budget(limits.memory, "memory")
+        self.calls = Budget(limits.calls, "calls")
+        self.streams = Budget(max(limits.calls // 4, 1), "streams")
+        metrics.watch("queue_depth", "Inputs that are waiting for a device.", self.batcher.depth)
+        metrics.watch("calls_in_flight", "Calls that have been let in.", lambda: self.calls.used)
+        metrics.watch("reserved_bytes", "The memory that those are estimated to need.", lambda: self.memory.used)
         # More threads than cores, so that a few huge images do not make a small one wait for a thread.
         self._threads = ThreadPoolExecutor(self.cores + 6, thread_name_prefix="host")
         self._background = ThreadPoolExecutor(1, thread_name_prefix="background")

@@ -1,11 +1,15 @@
 """Whole images through a model: the path that Classify and ExtractFeatures share."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Awaitable, Sequence
+from functools import partial
 
 import numpy as np
 
-from tileloom.server.imaging.decode import Picture
+from tileloom.server.budget import patiently
+from tileloom.server.imaging.decode import DECODING_BYTES, Picture
 from tileloom.server.imaging.files import Array, ImageData
 from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.engine import Engine
@@ -19,6 +23,9 @@ Item = ImageData | TileloomError
 Outcome = Array | TileloomError
 
 _LEAST_CHUNK = 8
+_LIGHT_VALUES = 3 * 96 * 96
+_BYTES_A_VALUE = 12
+"""An input is held as float32 three times: preprocessed, in its chunk, and in its batch."""
 
 
 async def run_images(
@@ -26,41 +33,74 @@ async def run_images(
 ) -> list[Outcome]:
     """Each image's raw output, or its error. Only a few chunks are decoded at any time."""
     chunk = max(_LEAST_CHUNK, session.batch_sizes((*model.size, model.manifest.input.channels))[-1] // 4)
+
+    def run(part: Sequence[Item]) -> Awaitable[list[Outcome]]:
+        work = partial(_run_chunk, engine, model, session, part, caller)
+        return work() if caller.live else patiently(work)
+
     if len(images) <= chunk:
-        return await _run_chunk(engine, model, session, images, caller)
+        return await run(images)
     outcomes: dict[int, list[Outcome]] = {}
     starts = iter(range(0, len(images), chunk))
 
     async def work() -> None:
         for start in starts:
-            outcomes[start] = await _run_chunk(engine, model, session, images[start : start + chunk], caller)
+            outcomes[start] = await run(images[start : start + chunk])
 
-    await asyncio.gather(*(work() for _ in range(engine.cores + 1)))
+    workers = [asyncio.ensure_future(work()) for _ in range(engine.cores + 1)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
     return [outcome for start in sorted(outcomes) for outcome in outcomes[start]]
 
 
 async def _run_chunk(
     engine: Engine, model: Model, session: Session, images: Sequence[Item], caller: Caller
 ) -> list[Outcome]:
-    errors, inputs = await engine.offload(_prepare, engine, model, images)
-    if inputs is None:
-        return [error for error in errors if error]
-    try:
-        outputs = iter(await engine.batcher.submit(session, inputs, caller))
-    except ModelFailure as failure:
-        return [error or failure for error in errors]
+    values = math.prod(model.size) * model.manifest.input.channels
+    with engine.memory.hold(len(images) * values * _BYTES_A_VALUE):
+        light = _open_if_light(engine, images) if values <= _LIGHT_VALUES else None
+        errors, inputs = (
+            _prepare(engine, model, [light]) if light else await engine.offload(_prepare, engine, model, images)
+        )
+        if inputs is None:
+            return [error for error in errors if error]
+        try:
+            outputs = iter(await engine.batcher.submit(session, inputs, caller))
+        except ModelFailure as failure:
+            return [error or failure for error in errors]
     return [error or next(outputs) for error in errors]
 
 
-def _prepare(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[TileloomError | None], Array | None]:
-    """Each image's error, if any, and the input tensor of the others."""
+def _open_if_light(engine: Engine, images: Sequence[Item]) -> Picture | None:
+    """A lone thumbnail is decoded in less time than it takes to hand it to a thread and back."""
+    data = images[0] if len(images) == 1 else None
+    if (
+        not isinstance(data, bytes | np.ndarray)
+        or (len(data) if isinstance(data, bytes) else data.size) > _LIGHT_VALUES
+    ):
+        return None
+    picture = attempt(partial(Picture, limits=engine.limits), data)
+    return picture if isinstance(picture, Picture) and 3 * math.prod(picture.size) <= _LIGHT_VALUES else None
 
-    def preprocess(data: ImageData) -> Array:
-        picture = Picture(data, engine.limits)
+
+def _prepare(
+    engine: Engine, model: Model, images: Sequence[Item | Picture]
+) -> tuple[list[TileloomError | None], Array | None]:
+    """Each image's error, if any, and the input tensor of the others."""
+    started, channels = time.perf_counter(), model.manifest.input.channels
+
+    def preprocess(data: ImageData | Picture) -> Array:
+        picture = data if isinstance(data, Picture) else Picture(data, engine.limits)
         model.preprocess.output_size(picture.size, engine.limits)
-        return model.preprocess(picture.decode(model.manifest.input.channels))
+        with engine.memory.hold(math.prod(picture.size) * DECODING_BYTES):
+            return model.preprocess(picture.decode(channels))
 
     prepared = [attempt(preprocess, image) for image in images]
     good = [image for image in prepared if not isinstance(image, TileloomError)]
     errors = [image if isinstance(image, TileloomError) else None for image in prepared]
-    return errors, to_input(np.stack(good), model.manifest.input) if good else None
+    inputs = to_input(np.array(good), model.manifest.input) if good else None
+    engine.metrics.stage_seconds(model.name, "decode").observe(time.perf_counter() - started)
+    return errors, inputs

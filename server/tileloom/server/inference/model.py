@@ -2,8 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from tileloom.server.imaging.files import Array, Size
 from tileloom.server.inference.device import Device
 from tileloom.server.inference.plans import plan_tiling, usual_tile
 from tileloom.server.inference.session import Session
-from tileloom.server.models.folder import read_model
+from tileloom.server.models.folder import StoredModel
 from tileloom.server.models.graphs import cut_at, to_half
 from tileloom.server.models.manifest import Layer
 from tileloom.server.models.tensors import to_input, to_maps
@@ -24,10 +22,10 @@ _LAYER_SESSIONS = 4
 class Model:
     """A call that holds a model keeps it alive, so it sees one version throughout."""
 
-    def __init__(self, folder: Path, devices: Sequence[Device]) -> None:
-        stored = read_model(folder)
+    def __init__(self, stored: StoredModel, devices: Sequence[Device]) -> None:
         self.name, self.version, self.manifest = stored.name, stored.version, stored.manifest
         self.device = ",".join(map(str, devices))
+        self.class_names = self.manifest.class_names
         self.preprocess = self.manifest.preprocessor()
         output = self.manifest.output
         self.layers = self.manifest.all_layers
@@ -36,7 +34,8 @@ class Model:
         self._graph, self._devices = stored.graph, devices  # onnxruntime holds on to these bytes anyway.
         self.session = self._open(stored.graph, output.name)
         self._cutting = threading.Lock()
-        self._layer_session = lru_cache(_LAYER_SESSIONS)(self._open_layer)
+        self._layer_sessions: dict[str, Session] = {}
+        self.sample_output = self.session.warm_up(self.blank(self.size))
         self._check_output()
 
     @property
@@ -66,8 +65,13 @@ class Model:
         """A session that computes nothing past the layer. The first call for a layer blocks to make it."""
         if layer.tensor == self.manifest.output.name:
             return self.session
+        sessions = self._layer_sessions
         with self._cutting:
-            return self._layer_session(layer.tensor)
+            known = sessions.pop(layer.tensor, None)
+            session = sessions[layer.tensor] = known or self._open_layer(layer.tensor)
+            if len(sessions) > _LAYER_SESSIONS:
+                del sessions[next(iter(sessions))]
+        return session
 
     def _open(self, graph: bytes, output: str) -> Session:
         graph = to_half(graph) if self.precision == "fp16" else graph
@@ -79,7 +83,7 @@ class Model:
         return session
 
     def _check_output(self) -> None:
-        output, spec = self.session.warm_up(self.blank(self.size)), self.manifest.output
+        output, spec = self.sample_output, self.manifest.output
         if self.manifest.task == "segment":
             to_maps(output, spec, self.size)
             plan_tiling(Tiling(), self.manifest)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tileloom.server.imaging.decode import Picture
+from tileloom.server.imaging.decode import DECODING_BYTES, Picture
 from tileloom.server.imaging.files import Array, ImageData, Size, describe, size_of
 from tileloom.server.imaging.masks import Mask, read_mask
 from tileloom.server.imaging.steps import resize
@@ -83,7 +83,19 @@ class Segmenter:
         limits.check("values", pixels * self._channels, f"{what} with {self._model.manifest.classes} classes")
         return picture
 
+    def footprint(self, picture: Picture, copies: int) -> int:
+        """About how many bytes the image will need, if its probabilities are held so many more times."""
+        pixels = max(
+            math.prod(picture.size), math.prod(self._model.preprocess.output_size(picture.size, self._engine.limits))
+        )
+        canvases = 1 + (len(self._views) > 1)
+        return pixels * (DECODING_BYTES + 4 * (self._channels * canvases + self._model.manifest.classes * copies))
+
     def prepare(self, picture: Picture, region: ImageData | None) -> Scene:
+        with self._engine.metrics.stage_seconds(self._model.name, "decode").time():
+            return self._prepare(picture, region)
+
+    def _prepare(self, picture: Picture, region: ImageData | None) -> Scene:
         pixels = picture.decode(self._model.manifest.input.channels)
         size, image = size_of(pixels.values), self._model.preprocess(pixels)
         if region is None:
@@ -142,9 +154,11 @@ class Segmenter:
 
     def _blend(self, mosaic: Mosaic, places: Array, outputs: Array) -> None:
         manifest = self._model.manifest
-        probabilities = activate(to_maps(outputs, manifest.output, mosaic.tile), manifest)
-        check_probabilities(probabilities, outputs)
-        mosaic.add(places, probabilities[:, -self._channels :])
+        with self._engine.metrics.stage_seconds(self._model.name, "stitch").time():
+            probabilities = activate(to_maps(outputs, manifest.output, mosaic.tile), manifest)
+            check_probabilities(probabilities, outputs)
+            mosaic.add(places, probabilities[:, -self._channels :])
+        self._engine.metrics.tiles(self._model.name).inc(len(places))
 
     def _finish(self, scores: Array, scene: Scene) -> Array:
         if len(self._views) > 1:

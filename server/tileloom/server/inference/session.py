@@ -3,6 +3,7 @@
 import bisect
 import logging
 import math
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -16,6 +17,8 @@ from tileloom.wire.errors import InvalidInput, ModelFailure
 
 log = logging.getLogger(__name__)
 
+_OUT_OF_MEMORY = re.compile("failed to allocate|out of memory|alloc_failed|bad_alloc", re.IGNORECASE)
+_SOURCE_PATH = re.compile(r"\S*/\S+\.(cc|h|cu):\d+")
 _batch_sizes = lru_cache(256)(Device.batch_sizes)
 
 
@@ -40,19 +43,29 @@ class Session:
         pixels = math.prod(shape) // self._spec.channels
         return _batch_sizes(self._device, pixels, self._batch_pixels and max(self._batch_pixels // pixels, 1))
 
+    def padding(self, count: int, shape: tuple[int, ...]) -> int:
+        sizes = self.batch_sizes(shape)
+        return sizes[bisect.bisect_left(sizes, count)] - count
+
     def run(self, batch: Array, device: int = 0) -> Array:
         count = len(batch)
-        sizes = self.batch_sizes(batch.shape[1:])
-        padding = sizes[bisect.bisect_left(sizes, count)] - count
+        padding = self.padding(count, batch.shape[1:])
         if padding:
             batch = np.concatenate([batch, np.zeros((padding, *batch.shape[1:]), batch.dtype)])
         try:
             output: Array = self._sessions[device].run(self._outputs, {self._spec.name: batch})[0]
         except Exception as error:
+            smaller = [size for size in self.batch_sizes(batch.shape[1:]) if size <= len(batch) // 2]
+            if smaller and _OUT_OF_MEMORY.search(str(error)):
+                log.warning("%s ran out of memory on a batch of %d, so it is split", self.name, len(batch))
+                parts = np.split(batch[:count], range(smaller[-1], count, smaller[-1]))
+                return np.concatenate([self.run(part, device) for part in parts])
             log.error("%s failed on a batch of %s: %s", self.name, batch.shape, error)
             # onnxruntime puts its own source paths before the cause.
-            cause = str(error).strip().rsplit(") ", 1)[-1]
+            cause = _SOURCE_PATH.sub("", str(error).strip().rsplit(") ", 1)[-1])
             raise ModelFailure(f"{self.name} cannot run an input of shape {batch.shape[1:]}: {cause}") from None
+        if len(batch) == 1 and output.shape[:1] != (1,):  # A graph for single images may drop the batch axis.
+            output = output[None]
         if len(output) != len(batch):
             raise ModelFailure(f"{self.name} gave {len(output)} results for {len(batch)} inputs")
         return output[:count]

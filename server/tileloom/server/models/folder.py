@@ -58,6 +58,7 @@ def check_destination(folder: Path, force: bool) -> None:
 def write_model(folder: Path, manifest: Manifest, graph: bytes) -> None:
     """Write beside the folder first and then rename, so that a failure leaves nothing half written."""
     folder = folder.resolve()
+    manifest = manifest.model_copy(update={"source": manifest.source | {"sha256": hashlib.sha256(graph).hexdigest()}})
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
     try:

@@ -6,25 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tileloom.server.evaluation.records import ItemResult, Summary
-from tileloom.server.imaging.files import Array
+from tileloom.server.evaluation.records import Counts, ItemResult, Summary
 from tileloom.server.imaging.render import mask_png
-from tileloom.server.inference.classify import Rule, confidence
 from tileloom.server.inference.images import Outcome
+from tileloom.server.inference.live import Classified, Segmented
 from tileloom.server.inference.model import Model
 from tileloom.server.inference.plans import plan_tiling
-from tileloom.server.inference.segment import Scene, decide, to_probabilities
 from tileloom.v1 import evaluate_pb2, types_pb2, vision_pb2
 from tileloom.wire.arrays import array_to_message
-from tileloom.wire.errors import LimitExceeded, TileloomError
-from tileloom.wire.messages import LARGEST_MESSAGE, enum_name, tiling_to_message
+from tileloom.wire.errors import TileloomError
+from tileloom.wire.messages import enum_name, tiling_to_message
 from tileloom.wire.settings import Tiling
 from tileloom.wire.status import error_to_message
-
-
-def check_size(size: int, cure: str) -> None:
-    if size > LARGEST_MESSAGE:
-        raise LimitExceeded(f"the reply would take {size:,} bytes, past protobuf's limit of 2 GiB; {cure}")
 
 
 def version(model: Model) -> types_pb2.ModelVersion:
@@ -51,35 +44,26 @@ def model_info(model: Model) -> vision_pb2.ModelInfo:
     )
 
 
-def segmentation(
-    model: Model, scene: Scene, scores: Array, tiles: int, threshold: float | None, probabilities: bool
-) -> vision_pb2.SegmentResponse:
-    ids = decide(scores, threshold)
-    if scene.region:
-        ids *= scene.region.ids  # A threshold of 0 would let in what lies outside.
+def segmentation(model: Model, result: Segmented) -> vision_pb2.SegmentResponse:
     return vision_pb2.SegmentResponse(
         model=version(model),
-        mask_png=mask_png(ids, model.manifest.classes),
-        probabilities=array_to_message(to_probabilities(scores)) if probabilities else None,
-        labels=model.manifest.class_names,
-        tiles=tiles,
+        mask_png=mask_png(result.ids, model.manifest.classes),
+        probabilities=None if result.probabilities is None else array_to_message(result.probabilities),
+        labels=model.class_names,
+        tiles=result.tiles,
     )
 
 
-def classifications(model: Model, outcomes: list[Outcome], rule: Rule, top_k: int) -> vision_pb2.ClassifyResponse:
-    reply = vision_pb2.ClassifyResponse(model=version(model), labels=model.manifest.class_names)
-    good = [outcome for outcome in outcomes if not isinstance(outcome, TileloomError)]
-    scores = np.array(good, np.float32).reshape(-1, rule.classes)
-    chosen = rule.choose(scores)
-    ranked = np.argsort(-scores, axis=1, kind="stable")[:, : top_k or None]
-    rows = zip(scores, chosen, ranked, confidence(scores, chosen).tolist(), strict=True)
-    for outcome in outcomes:
+def classifications(model: Model, result: Classified, top_k: int) -> vision_pb2.ClassifyResponse:
+    reply = vision_pb2.ClassifyResponse(model=version(model), labels=model.class_names)
+    ranked = (-result.scores).argsort(axis=1, kind="stable")[:, : top_k or None]
+    rows = zip(result.chosen, ranked, result.confidence, strict=True)
+    for outcome in result.outcomes:
         if isinstance(outcome, TileloomError):
             reply.results.add(error=error_to_message(outcome))
         else:
-            row, picked, best, score = next(rows)
-            ids = picked.nonzero()[0].tolist()
-            reply.results.add(chosen=ids, classes=best.tolist(), scores=row[best].tolist(), score=score)
+            chosen, best, score = next(rows)
+            reply.results.add(chosen=chosen, classes=best.tolist(), scores=outcome[best].tolist(), score=score)
     return reply
 
 
@@ -110,6 +94,10 @@ def item_results(model: Model | None, results: list[ItemResult]) -> evaluate_pb2
         entry = message.results.add(id=result.id, index=result.index)
         if isinstance(result.outcome, TileloomError):
             entry.error.CopyFrom(error_to_message(result.outcome))
+        elif isinstance(result.outcome, Counts):
+            counts = result.outcome
+            arrays = map(array_to_message, counts.arrays)
+            entry.counts.CopyFrom(evaluate_pb2.Counts(origin=counts.origin, arrays=arrays, panels=counts.panels))
         elif result.outcome is not None:
             entry.json = json.dumps(_plain(result.outcome))
     return evaluate_pb2.EvaluateResponse(results=message)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from tileloom.server.evaluation.records import Example
+from tileloom.server.evaluation.records import Counts, Example
 from tileloom.server.imaging.files import ImageData
 from tileloom.server.inference.images import Item
 from tileloom.server.limits import Limits
@@ -28,10 +28,18 @@ def read_images(messages: Sequence[types_pb2.Image], limits: Limits) -> list[Ite
 def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
     try:
         images = {name: read_image(getattr(message, name)) for name in _IMAGE_FIELDS if message.HasField(name)}
+        arrays = list(map(array_from_message, message.counts.arrays))
     except TileloomError as error:
         return Example(index, message.id, error=error)
+    counts = Counts(arrays, dict(message.counts.panels), message.counts.origin) if arrays else None
     return Example(
-        index, message.id, truth_labels=tuple(message.truth_labels), group=message.group, error=None, **images
+        index,
+        message.id,
+        counts=counts,
+        truth_labels=tuple(message.truth_labels),
+        group=message.group,
+        error=None,
+        **images,
     )
 
 

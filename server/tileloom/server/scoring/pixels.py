@@ -10,6 +10,7 @@ from tileloom.server.scoring import counts
 from tileloom.server.scoring.curves import AREAS, areas, best_f1, curve_points
 from tileloom.server.scoring.histogram import Array, Histogram, merge
 from tileloom.server.scoring.intervals import RESAMPLES, Resampler, group_of, stack_classes
+from tileloom.wire.errors import InvalidInput
 
 _GROUP_BINS = 1024
 _MOST_CURVES = 10
@@ -31,6 +32,28 @@ class PixelCounts:
             return cls(confusion, None)
         first = classes - len(scores)
         return cls(confusion, [Histogram.of(plane, truth == first + i) for i, plane in enumerate(scores)])
+
+    def to_arrays(self) -> list[Array]:
+        """The confusion matrix, then each histogram as four rows, after a column of its dropped bits."""
+        tables = [np.stack([h.low, h.high, h.negatives, h.positives]) for h in self.histograms or ()]
+        bits = [histogram.dropped_bits for histogram in self.histograms or ()]
+        return [
+            self.confusion,
+            *(np.insert(t, 0, b, axis=1).astype(np.uint32) for t, b in zip(tables, bits, strict=True)),
+        ]
+
+    @classmethod
+    def from_arrays(cls, arrays: Sequence[Array], classes: int) -> "PixelCounts":
+        confusion, *tables = arrays or [np.empty(0)]
+        sound = all(
+            table.ndim == 2 and len(table) == 4 and table.dtype == np.uint32 and table[0, 0] < 32 for table in tables
+        )
+        if confusion.shape != (classes, classes) or len(tables) not in (0, 1 if classes == 2 else classes) or not sound:
+            raise InvalidInput("the counts are not as a counting stream gave them")
+        histograms = [
+            Histogram(t[0, 1:], t[1, 1:], t[2, 1:].astype(int), t[3, 1:].astype(int), int(t[0, 0])) for t in tables
+        ]
+        return cls(confusion.astype(np.int64), histograms or None)
 
     def per_class(self, both: bool = True) -> dict[str, Array]:
         """With `both` false, the first of two classes gets the second's areas, which saves their cost."""

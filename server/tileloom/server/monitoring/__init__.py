@@ -1,0 +1,1 @@
+"""What operators see: metrics, logs, and the plain-text port."""

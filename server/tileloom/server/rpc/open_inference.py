@@ -1,0 +1,176 @@
+"""The Open Inference Protocol (KServe V2), through the same batcher as every other call."""
+
+import struct
+from importlib import metadata
+from typing import Any
+
+import grpc
+import numpy as np
+
+from tileloom.server.imaging.files import Array
+from tileloom.server.inference.batcher import Caller
+from tileloom.server.inference.features import Extractor
+from tileloom.server.inference.images import Outcome
+from tileloom.server.inference.live import SegmentOptions, check_reply_size, classify_live, segment_live
+from tileloom.server.inference.model import Model
+from tileloom.server.models.tensors import check_finite
+from tileloom.server.rpc.calls import Context, Servicer, rpc
+from tileloom.v1 import open_inference_pb2 as pb
+from tileloom.v1 import types_pb2
+from tileloom.wire.arrays import array_from_message
+from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, TileloomError, listing
+from tileloom.wire.settings import FeatureSettings
+
+_SERVICE = "inference.GRPCInferenceService"
+_DATATYPES = {"float32": "FP32", "float16": "FP16", "float64": "FP64", "uint8": "UINT8"}
+_FILES = "image_bytes"
+_RESULTS = {"segment": ("mask", "probabilities"), "embed": ("features",)}
+
+
+def _input_shape(model: Model) -> list[int]:
+    spec = model.manifest.input
+    height, width = spec.size or (-1, -1)
+    sides = {"N": -1, "C": spec.channels, "H": height, "W": width}
+    return [-1, height * width * spec.channels] if spec.layout == "flat" else [sides[axis] for axis in spec.layout]
+
+
+def _split_files(raw: bytes) -> list[bytes]:
+    """Each element of a BYTES tensor follows its length, in four bytes."""
+    files, start = [], 0
+    while start < len(raw):
+        end = start + 4 + (struct.unpack_from("<I", raw, start)[0] if start + 4 <= len(raw) else 0)
+        if end > len(raw) or end == start + 4:
+            raise InvalidInput("the BYTES tensor is cut short, or has an empty element")
+        files.append(raw[start + 4 : end])
+        start = end
+    return files
+
+
+def _stack(outcomes: list[Outcome]) -> Array:
+    """The protocol has no error for one item, so the first fails the call."""
+    for place, outcome in enumerate(outcomes):
+        if isinstance(outcome, TileloomError):
+            raise type(outcome)(f"image {place}: {outcome}")
+    return np.array(outcomes)
+
+
+class OpenInferenceServicer(Servicer):
+    """It answers only once the models are warm, so being live and being ready are one."""
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        requests: dict[str, Any] = dict.fromkeys(("ServerLive", "ServerReady", "ServerMetadata"), pb.OpenServerRequest)
+        requests |= {"ModelReady": pb.OpenModelRequest, "ModelMetadata": pb.OpenModelRequest}
+        requests["ModelInfer"] = pb.OpenInferRequest
+        handlers: dict[str, Any] = {
+            name: grpc.unary_unary_rpc_method_handler(
+                getattr(self, name), kind.FromString, lambda reply: reply.SerializeToString()
+            )
+            for name, kind in requests.items()
+        }
+        return grpc.method_handlers_generic_handler(_SERVICE, handlers)
+
+    def _version(self, name: str, version: str) -> Model:
+        model = self.model(name)
+        # Clients that were written for numbered versions ask for "1".
+        if version not in ("", "1", model.version):
+            raise NotFound(f"{model.name} is served only in version {model.version}")
+        return model
+
+    async def ServerLive(self, request: pb.OpenServerRequest, context: Context) -> pb.OpenStatus:
+        return pb.OpenStatus(ok=True)
+
+    ServerReady = ServerLive
+
+    async def ServerMetadata(self, request: pb.OpenServerRequest, context: Context) -> pb.OpenServerMetadata:
+        return pb.OpenServerMetadata(name="tileloom", version=metadata.version("tileloom"))
+
+    async def ModelReady(self, request: pb.OpenModelRequest, context: Context) -> pb.OpenStatus:
+        try:
+            return pb.OpenStatus(ok=bool(self._version(request.name, request.version)))
+        except NotFound:
+            return pb.OpenStatus(ok=False)
+
+    @rpc
+    async def ModelMetadata(self, request: pb.OpenModelRequest, context: Context) -> pb.OpenModelMetadata:
+        model = self._version(request.name, request.version)
+        takes, sample = model.manifest.input, model.sample_output
+        free = not takes.size
+        sides = [
+            -1 if free and axis in "HWP" else side
+            for axis, side in zip(model.manifest.output.layout[1:] + "...", sample.shape[1:], strict=False)
+        ]
+        return pb.OpenModelMetadata(
+            name=model.name,
+            versions=[model.version],
+            platform="onnxruntime_onnx",
+            inputs=[pb.OpenTensor(name=takes.name, datatype=_DATATYPES[takes.dtype], shape=_input_shape(model))],
+            outputs=[
+                pb.OpenTensor(
+                    name=model.manifest.output.name, datatype=_DATATYPES[sample.dtype.name], shape=[-1, *sides]
+                )
+            ],
+        )
+
+    @rpc
+    async def ModelInfer(self, request: pb.OpenInferRequest, context: Context) -> pb.OpenInferResponse:
+        model = self._version(request.model, request.version)
+        if len(request.inputs) != 1 or len(request.raw_inputs) > 1:
+            raise InvalidSettings(f"give one input: {model.manifest.input.name}, or {_FILES} of the type BYTES")
+        if any(output.parameters for output in request.outputs):
+            raise InvalidSettings("outputs take no parameters; classification and shared memory are not served")
+        tensor, raw = request.inputs[0], request.raw_inputs[0] if request.raw_inputs else None
+        files = tensor.datatype == "BYTES"
+        offered = _RESULTS.get(model.manifest.task, ("probabilities",)) if files else (model.manifest.output.name,)
+        wanted = list(dict.fromkeys(output.name for output in request.outputs)) or [offered[0]]
+        if not set(wanted) <= set(offered):
+            raise InvalidSettings(f"for this input the outputs are {listing(offered)}")
+        if files:
+            results = await self._run_files(model, _split_files(raw) if raw else list(tensor.contents.files), wanted)
+        else:
+            results = {offered[0]: await self._run_tensor(model, self._read_tensor(model, tensor, raw))}
+        reply = pb.OpenInferResponse(model=model.name, version=model.version, id=request.id)
+        for name in wanted:
+            reply.outputs.add(name=name, datatype=_DATATYPES[results[name].dtype.name], shape=results[name].shape)
+            reply.raw_outputs.append(results[name].tobytes())
+        return reply
+
+    def _read_tensor(self, model: Model, tensor: pb.OpenTensor, raw: bytes | None) -> Array:
+        spec, expected, shape = model.manifest.input, _input_shape(model), list(tensor.shape)
+        fits = len(shape) == len(expected) and all(
+            got > 0 and side in (-1, got) for got, side in zip(shape, expected, strict=True)
+        )
+        if (tensor.name, tensor.datatype) != (spec.name, _DATATYPES[spec.dtype]) or not fits:
+            raise InvalidInput(
+                f"{model.name} takes {spec.name} as {_DATATYPES[spec.dtype]} {expected}; got {shape[:8]}"
+            )
+        self.engine.limits.check("items", shape[0], "the batch")
+        if raw is None:
+            contents = tensor.contents
+            raw = np.array(contents.floats or contents.doubles or contents.unsigned).astype(spec.dtype).tobytes()
+        batch = array_from_message(types_pb2.Array(dtype=spec.dtype, shape=shape, data=raw))
+        self.engine.limits.check("pixels", batch.size // spec.channels, "the batch")
+        return batch
+
+    async def _run_tensor(self, model: Model, batch: Array) -> Array:
+        size = model.sample_output.nbytes * batch.size // model.blank(model.size).size
+        check_reply_size(size, "send a smaller batch")
+        with self.engine.memory.hold(4 * size):
+            output = await self.engine.batcher.submit(model.session, batch, Caller())
+        check_finite(output)
+        return output
+
+    async def _run_files(self, model: Model, files: list[bytes], wanted: list[str]) -> dict[str, Array]:
+        engine, task = self.engine, model.manifest.task
+        engine.limits.check("items", len(files), "the request")
+        if not files or (task == "segment" and len(files) > 1):
+            raise InvalidInput("give one image to segment, or one or more to classify")
+        if task == "segment":
+            options = SegmentOptions(probabilities="probabilities" in wanted)
+            result = await segment_live(engine, model, files[0], None, options, lambda segmented: segmented)
+            found = {"mask": result.ids, "probabilities": result.probabilities}
+            return {name: array[None] for name, array in found.items() if array is not None}
+        if task == "embed":
+            extractor = Extractor(engine, model, FeatureSettings(), Caller())
+            check_reply_size(4 * len(files) * extractor.length, "send fewer images")
+            return {"features": _stack(await extractor.run(files))}
+        return {"probabilities": _stack((await classify_live(engine, model, files, None)).outcomes)}
