@@ -49,9 +49,7 @@ def train() -> UNet:
     preprocess = Preprocessor(PREPROCESS, channels=1)
     # The demo scores seeds below 1000, so it never sees a training picture.
     eyes = [generate_eye(1000 + index, spots=index % 20) for index in range(PICTURES)]
-    pairs = [
-        (preprocess(Pixels(np.asarray(eye.photograph)))[..., 0], np.asarray(eye.vessels)) for eye in eyes
-    ]
+    pairs = [(preprocess(Pixels(np.asarray(eye.photograph)))[..., 0], np.asarray(eye.vessels)) for eye in eyes]
     data = torch.from_numpy(np.array(pairs, np.float32))
 
     network = UNet().to(memory_format=torch.channels_last)

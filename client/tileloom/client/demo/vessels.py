@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 _OVERSAMPLING = 3
-_DRAWN = 384
-"""Lengths below are for a picture of this side; a smaller one is a crop of the same scale."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +15,7 @@ class Eye:
     photograph: Image.Image
     vessels: Image.Image
     field_of_view: Image.Image
+    disc_side: str
 
 
 def _cloud(rng: np.random.Generator, side: int, cells: int) -> NDArray[Any]:
@@ -27,7 +26,8 @@ def _cloud(rng: np.random.Generator, side: int, cells: int) -> NDArray[Any]:
 
 def _blurred(image: Image.Image, side: int, radius: float) -> NDArray[Any]:
     small = image.resize((side, side), Image.Resampling.BOX)
-    return np.asarray(small.filter(ImageFilter.GaussianBlur(radius))) / 255
+    levels: NDArray[Any] = np.asarray(small.filter(ImageFilter.GaussianBlur(radius))) / 255
+    return levels
 
 
 def _grow_vessels(rng: np.random.Generator, side: int, origin: NDArray[Any]) -> Image.Image:
@@ -62,7 +62,7 @@ def _spots(rng: np.random.Generator, side: int, count: int) -> NDArray[Any]:
     return _blurred(canvas, side, 1.2)
 
 
-def generate_eye(seed: int, side: int = _DRAWN, spots: int = 6) -> Eye:
+def generate_eye(seed: int, side: int = 384, spots: int = 6) -> Eye:
     """One picture, with so many dark spots and as many bright ones, which are not vessels."""
     rng = np.random.default_rng(seed)
     y, x = np.mgrid[:side, :side]
@@ -72,9 +72,10 @@ def generate_eye(seed: int, side: int = _DRAWN, spots: int = 6) -> Eye:
 
     light = 1 - rng.uniform(0.15, 0.45) * radius**2
     light += 0.04 * _cloud(rng, side, 6) + rng.uniform(0, 0.018) * _cloud(rng, side, side // 7)
+    light += rng.uniform(0, 0.02) * _cloud(rng, side, round(side / rng.uniform(2, 4)))
     light += rng.uniform(0.3, 0.7) / (1 + (np.hypot(x - disc[0], y - disc[1]) / rng.uniform(18, 32)) ** 6)
     light += 0.25 * (_spots(rng, side, spots) - _spots(rng, side, spots))
-    depth = rng.uniform(0.12, 0.4) * (1 + 0.2 * _cloud(rng, side, 10))
+    depth = rng.uniform(0.16, 0.45) * (1 + 0.2 * _cloud(rng, side, 10))
     shade = depth * _blurred(drawn, side, rng.uniform(0.4, 1.1))
     colour = np.array([200, 95, 50]) * rng.uniform(0.8, 1.1, 3)
     pixels = colour * light[..., None] * (1 - shade[..., None] * np.array([0.5, 1.3, 0.9]))
@@ -86,4 +87,5 @@ def generate_eye(seed: int, side: int = _DRAWN, spots: int = 6) -> Eye:
         Image.fromarray(np.clip(pixels * inside[..., None], 0, 255).astype(np.uint8)),
         Image.fromarray((covered >= 0.45) & inside),
         Image.fromarray(inside),
+        "left" if disc[0] < side / 2 else "right",
     )
