@@ -43,7 +43,7 @@ def test_retina(data, tmp_path):
 @pytest.mark.slow
 def test_signs(tmp_path):
     folder = write_classes(tmp_path / "in", ["Training", "Testing"], ["00000", "00001"], ".ppm", 3)
-    assert run("signs", folder, "--epochs", 1)["labels"] == ["00000", "00001"]
+    assert run("signs", folder, "--epochs", 1)["count"] == 6
 
 
 @pytest.mark.slow
