@@ -1,0 +1,35 @@
+"""Run benchmarks, each beside its peers, and print the ratios. docs/performance.md has the method."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import calls
+import scale
+import scoring
+import soak
+import stitching
+import tiles
+from harness import Run
+
+USUAL = [
+    *(tiles.overhead, tiles.peers, stitching.stitching, scoring.scoring, scoring.faces),
+    *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep),
+]
+ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak)}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but soak")
+parser.add_argument("--data", type=Path, default=os.environ.get("TILELOOM_DATA"), help="default: TILELOOM_DATA")
+parser.add_argument("--device", default="cpu", choices=["cpu", "cuda:0"])
+parser.add_argument("--minutes", type=float, default=10, help="of the soak")
+args = parser.parse_args()
+if not args.data or not set(args.names) <= set(ALL):
+    parser.error(f"give the data folder (see docs/development.md), and names from {', '.join(ALL)}")
+
+with tempfile.TemporaryDirectory(prefix="tileloom-") as scratch:
+    run = Run(args.data.resolve(), args.device, Path(scratch), args.minutes)
+    for benchmark in [ALL[name] for name in args.names] or USUAL:
+        print(f"\n{benchmark.__name__}: {benchmark.__doc__}", flush=True)
+        benchmark(run)

@@ -1,0 +1,129 @@
+"""Whole data sets, large images and memory."""
+
+import io
+import os
+import shutil
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+from PIL import Image
+
+from harness import command, serving, show, timed, watching
+from tileloom.client import Client, Example, LimitExceeded
+from tileloom.client.datasets.examples import labelled_set
+from tileloom.convert import convert
+
+
+def plain_loop(model, paths, resize):
+    """Decode and run on every core, with no RPC: the best of a few batch sizes."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model / "model.onnx", options, providers=["CPUExecutionProvider"])
+
+    def work(batch):
+        pixels = np.stack([np.asarray(resize(Image.open(path).convert("RGB"))) for path in batch])
+        return session.run(None, {"image": pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255})
+
+    def loop(size):
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(work, [paths[start : start + size] for start in range(0, len(paths), size)]))
+
+    return min(timed(loop, size)[0] for size in (1, 4, 16))
+
+
+def folder(run):
+    """Evaluate on a folder of JPEGs, beside a loop with no RPC that decodes and runs the same model"""
+    resnet = convert(
+        "timm:resnet50.a1_in1k", run.scratch / "resnet", task="classify", preprocess="resize=224x224,rescale"
+    )
+    for name, model, side, part, copies in (
+        ("50x50 CNN", run.cnn, 50, "training_set", 3),
+        ("ResNet-50", resnet.folder, 224, "test_set", 1),
+    ):
+        paths = [example.image for example in labelled_set(run.data / "cats_dogs" / part).examples] * copies
+        plain = plain_loop(model, paths, lambda image, side=side: image.resize((side, side), Image.Resampling.BILINEAR))
+        with serving(run, model) as (address, _), Client(address) as client:
+            labels = client.models()[0].labels
+            examples = [Example(path, label=labels[index % 2]) for index, path in enumerate(paths)]
+            seconds, _ = timed(client.evaluate, model.name, examples, repeats=3)
+        show(f"{name}, plain loop", len(paths) / plain, "images/s")
+        show(f"{name}, Evaluate", len(paths) / seconds, "images/s", the_loop=plain / seconds)
+
+
+def memory(run):
+    """the server's peak memory, and how soon it refuses what is past its limits"""
+    photograph, light = run.data / "hrf/images/01_h.jpg", run.network("light", "segment", 48, (4,), 2)
+    huge = io.BytesIO()
+    Image.open(photograph).resize((10_000, 10_000)).save(huge, "JPEG")
+    for label, model, image, tiling in (
+        ("8 megapixels, the U-Net, stride 48", run.vessels, photograph, {"stride": 48}),
+        ("8 megapixels, the U-Net, stride 24", run.vessels, photograph, {"stride": 24}),
+        ("8 megapixels, the U-Net, whole", run.vessels, photograph, {"tile": "whole"}),
+        ("8 megapixels, a light network, stride 48", light, photograph, {"stride": 48}),
+        ("8 megapixels, a light network, stride 5", light, photograph, {"stride": 5}),
+        ("100 megapixels, a light network, stride 48", light, huge.getvalue(), {"stride": 48}),
+    ):
+        with serving(run, model) as (address, server), Client(address) as client, watching(server) as samples:
+            seconds, _ = timed(client.segment, model.name, image, **tiling)
+        show(f"{label}, in {seconds:.1f} s", max(samples), "MB")
+    vectors = np.random.default_rng(0).normal(size=(20_000, 4096)).astype(np.float32)
+    examples = [Example(prediction=vector, label=str(index // 10)) for index, vector in enumerate(vectors)]
+    with serving(run, None) as (address, server), Client(address) as client, watching(server) as samples:
+        seconds, _ = timed(client.evaluate, None, examples, task="embed")
+    show(f"all pairs of 20,000 vectors of 4,096, in {seconds:.1f} s", max(samples), "MB")
+
+    Image.new("L", (8, 8)).save(small := io.BytesIO(), "PNG")
+    header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + small.getvalue()[24:29]
+    bomb = small.getvalue()[:12] + header + struct.pack(">I", zlib.crc32(header)) + small.getvalue()[33:]
+    with serving(run, run.vessels) as (address, _), Client(address) as client:
+
+        def refuse(image, **options):
+            try:
+                client.segment("vessels", image, **options)
+            except LimitExceeded:
+                return
+            raise RuntimeError("the server took what is past its limits")
+
+        client.models()
+        show("refusing 50,000 x 50,000 pixels", 1000 * timed(refuse, bomb)[0], "ms")
+        show("refusing stride 1 on 8 megapixels", 1000 * timed(refuse, photograph, stride=1)[0], "ms")
+
+
+def sweep(run):
+    """each command from start to end, on small and large inputs"""
+    out, device = run.scratch / "out", ("--device", run.device)
+
+    def report(label, *words):
+        seconds, peak = command(*words, *device)
+        show(f"{label}, {peak:.0f} MB", seconds, "s")
+
+    thumbnail = run.scratch / "thumbnail.jpg"
+    Image.open(run.data / "hrf/images/01_h.jpg").resize((64, 64)).save(thumbnail)
+    for count in (10_000, 100_000):
+        root = run.scratch / f"thumbnails-{count}"
+        for index in range(count):
+            (home := root / ("cats", "dogs")[index % 2]).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(thumbnail, home / f"{index}.jpg")
+        report(f"classify, {count:,} thumbnails", "classify", run.cnn, root, "--out", out / "scores.csv")
+        report(f"score, {count:,} rows", "score", out / "scores.csv")
+        report(f"evaluate, {count:,} thumbnails", "evaluate", run.cnn, root, "--out", out / "report")
+        if count == 10_000:
+            report(f"features, {count:,} thumbnails", "features", run.cnn, root, "--out", out / "features.npz")
+    photograph = run.data / "hrf/images/01_h.jpg"
+    for classes in (2, 20):
+        model, masks = run.network(f"classes-{classes}", "segment", 256, (8,), classes), out / f"masks-{classes}"
+        report(f"segment, one thumbnail, {classes} classes", "segment", model, thumbnail, "--out", out / "small")
+        report(f"segment, 8 megapixels, {classes} classes", "segment", model, photograph, "--out", masks)
+        report(
+            f"evaluate, 8 megapixels, {classes} classes",
+            "evaluate",
+            model,
+            photograph,
+            "--truth",
+            masks,
+            "--out",
+            out / "report",
+        )
