@@ -20,6 +20,7 @@ lint: $(VENV)/.has-lint check-stubs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/buf lint
+	$(BIN)/hadolint Dockerfile
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.has-convert $(VENV)/.has-test

@@ -65,8 +65,9 @@ class FeatureEvaluation:
         self._rows[example.index] = vector
         size = example.image.nbytes if isinstance(example.image, np.ndarray) else len(example.image or b"")
         self._image_room -= size
+        counts = replace(example.counts, arrays=[]) if example.counts else None
         self._examples.append(
-            replace(example, prediction=None, counts=None, image=example.image if self._image_room >= 0 else None)
+            replace(example, prediction=None, counts=counts, image=example.image if self._image_room >= 0 else None)
         )
 
     def collected(self) -> tuple[list[Example], Array]:
