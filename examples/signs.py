@@ -2,6 +2,7 @@
 
 import numpy as np
 from PIL import Image
+
 from recipe import arguments, convolutions, jitter, load_classes, tileloom, train
 
 args = arguments(__doc__, "BelgiumTSC, with Training and Testing", epochs=16)

@@ -1,6 +1,8 @@
 """Triton, through nvidia-pytriton, around an onnxruntime session. It listens on loopback."""
 
+import os
 import sys
+import sysconfig
 
 import numpy as np
 import onnxruntime
@@ -8,6 +10,8 @@ from pytriton.decorators import batch
 from pytriton.model_config import ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
 
+# Triton's Python back end must find this interpreter's own libpython, and not the system's.
+os.environ["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")
 path, batching, port, http_port, _ = sys.argv[1:]
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
@@ -22,5 +26,5 @@ def infer(image):
 addresses = {"grpc_address": "127.0.0.1", "http_address": "127.0.0.1", "allow_metrics": False}
 with Triton(config=TritonConfig(grpc_port=int(port), http_port=int(http_port), **addresses)) as triton:
     inputs, outputs = [Tensor((3, 50, 50), np.float32, "image")], [Tensor((2,), np.float32, "scores")]
-    triton.bind("cnn", infer, inputs, outputs, ModelConfig(max_batch_size=32 if batching == "batched" else 1))
+    triton.bind("cnn", infer, inputs, outputs, config=ModelConfig(max_batch_size=32 if batching == "batched" else 1))
     triton.serve()
