@@ -25,7 +25,7 @@ def decode(data, channels=3):
 
 
 def prepare(data, steps="none", channels=3):
-    return Preprocessor(steps.split(","), channels)(Picture(data, Limits()).decode(channels))
+    return Preprocessor(steps.split(","), channels).read(Picture(data, Limits()))
 
 
 def orientation(value):

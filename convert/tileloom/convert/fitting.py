@@ -87,5 +87,4 @@ def fit(
 
 def _prepare(manifest: Manifest, images: Sequence[Path]) -> Array:
     preprocess, limits = manifest.preprocessor(), Limits.from_environment()
-    pixels = [Picture(path.read_bytes(), limits).decode(manifest.input.channels) for path in images]
-    return to_input(np.stack([preprocess(picture) for picture in pixels]), manifest.input)
+    return to_input(np.stack([preprocess.read(Picture(path.read_bytes(), limits)) for path in images]), manifest.input)

@@ -26,8 +26,12 @@ def array_to_message(array: NDArray[Any]) -> types_pb2.Array:
 
 
 def array_from_message(message: types_pb2.Array) -> NDArray[Any]:
-    """A read-only view of the message's bytes."""
-    dtype, shape, data = _dtype(message.dtype), tuple(message.shape), message.data
+    return array_from_bytes(message.dtype, tuple(message.shape), message.data)
+
+
+def array_from_bytes(dtype_name: str, shape: tuple[int, ...], data: bytes) -> NDArray[Any]:
+    """A read-only view of the bytes."""
+    dtype = _dtype(dtype_name)
     if not 1 <= len(shape) <= 4 or 0 in shape:
         raise InvalidInput(f"an array needs one to four dimensions, none of them 0; got {shape[:8]}")
     needed = math.prod(shape) * dtype.itemsize

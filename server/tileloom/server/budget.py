@@ -11,6 +11,11 @@ from tileloom.wire.errors import Overloaded
 R = TypeVar("R")
 
 
+def weigh(*received: object) -> int:
+    """The memory of a request's files and arrays. Each is held as received, as parsed, and as read out."""
+    return 3 * sum(len(data) if isinstance(data, bytes) else getattr(data, "nbytes", 0) for data in received)
+
+
 class Budget:
     """So much of something, such as bytes or calls, shared by all threads."""
 

@@ -1,6 +1,7 @@
 """Running a server: in the foreground until a signal, or in the background for the length of a block."""
 
 import asyncio
+import gc
 import logging
 import signal
 import tempfile
@@ -83,6 +84,12 @@ async def _run(settings: ServerSettings, stop: asyncio.Event, started: Future[st
         log.info("draining")
 
 
+def _calm_collector(_: object) -> None:
+    """Each call makes hundreds of short-lived objects, which would set the collector off every other call."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def serve(settings: ServerSettings) -> None:
     """Serve until SIGINT or SIGTERM, then let the calls in flight finish."""
 
@@ -90,7 +97,9 @@ def serve(settings: ServerSettings) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await _run(settings, stop, Future())
+        started = Future[str]()
+        started.add_done_callback(_calm_collector)
+        await _run(settings, stop, started)
 
     uvloop.run(main())
 

@@ -1,5 +1,6 @@
 """Pictures to pixels on one scale, 0..255."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ from tileloom.server.imaging.files import (
 from tileloom.server.limits import Limits
 from tileloom.wire.errors import InvalidInput
 
+Shortcut = Callable[[Image.Image], Image.Image]
+"""Applied to an opaque 8-bit image before it becomes an array."""
 DECODING_BYTES = 20
 """About how many bytes a pixel takes while it is decoded and preprocessed."""
 
@@ -41,11 +44,11 @@ class Picture:
         self.size = size_of(self._source)
         """Before any orientation tag is followed."""
 
-    def decode(self, channels: int | None = 3) -> Pixels:
+    def decode(self, channels: int | None = 3, shortcut: Shortcut | None = None) -> Pixels:
         """Pixels for a model with so many channels, or for None to look at. Transparency is laid over white."""
         if isinstance(self._source, Image.Image):
             with decoding("image", self._limits):
-                raw = np.atleast_3d(self._read(self._source))
+                raw = np.atleast_3d(self._read(self._source, shortcut))
         else:
             raw = self._source
         values, unit_range = _to_scale(raw)
@@ -58,7 +61,7 @@ class Picture:
             )
         return Pixels(narrow(values), unit_range)
 
-    def _read(self, image: Image.Image) -> Array:
+    def _read(self, image: Image.Image, shortcut: Shortcut | None) -> Array:
         if _is_deep_colour(image) and isinstance(self._data, bytes):
             return _read_deep_colour(image, self._data)
         bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample)
@@ -71,7 +74,8 @@ class Picture:
             return np.asarray(image)
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         mode += "A" if image.has_transparency_data else ""
-        return np.asarray(image if image.mode == mode else image.convert(mode))
+        image = image if image.mode == mode else image.convert(mode)
+        return np.asarray(shortcut(image) if shortcut and "A" not in mode else image)
 
 
 def _to_scale(raw: Array) -> tuple[Array, bool]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tileloom.server.imaging.decode import Pixels
+from tileloom.server.imaging.decode import Picture, Pixels
 from tileloom.server.imaging.files import Array, Size, describe
 from tileloom.server.imaging.steps import Step, parse_step
 from tileloom.server.limits import Limits
@@ -42,6 +42,10 @@ class Preprocessor:
                 size = step.resized(size)
                 limits.check("pixels", size[0] * size[1], f"the image after `{step.name}` ({describe(size)})")
         return size
+
+    def read(self, picture: Picture) -> Array:
+        """Decode and preprocess, where the picture's own size is of no further use."""
+        return self(picture.decode(self.channels, self.steps[0].resize_image if self.steps else None))
 
     def __call__(self, pixels: Pixels) -> Array:
         values, doubtful = pixels.values, pixels.unit_range

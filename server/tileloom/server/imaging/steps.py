@@ -48,6 +48,14 @@ class Step:
     """The step gives nonsense for pixels that are already on the scale 0..1."""
     channels: int = 1
     """How many channels the step's own values are for."""
+    method: str | None = None
+    """Set for a resize, which leaves an image that it has resized already as it is."""
+
+    def resize_image(self, image: Image.Image) -> Image.Image:
+        """A resize, done on the decoder's own image, which spares two copies at full size."""
+        if not self.method or not self.resized:
+            return image
+        return image.resize(self.resized(size_of(image))[::-1], _FILTERS[self.method])
 
 
 def gray(pixels: Array) -> Array:
@@ -141,10 +149,10 @@ def _build(name: str, arguments: list[str]) -> Step:
             return Step(name, lambda pixels: pixels[..., ::-1])
         case "resize", [text] | [text, "nearest" | "bilinear" | "bicubic"]:
             size = parse_size(text)
-            return Step(name, partial(resize, size=size, method=method), lambda _: size)
+            return Step(name, partial(resize, size=size, method=method), lambda _: size, method=method)
         case "resize-short", [text] | [text, "nearest" | "bilinear" | "bicubic"] if int(text) > 0:
             resized = partial(_short_side, side=int(text))
-            return Step(name, lambda pixels: resize(pixels, resized(size_of(pixels)), method), resized)
+            return Step(name, lambda pixels: resize(pixels, resized(size_of(pixels)), method), resized, method=method)
         case "crop", [text]:
             size = parse_size(text)
             return Step(name, partial(_crop, size=size), lambda _: size)

@@ -44,14 +44,15 @@ class Device:
         """The batch sizes to run for inputs of so many pixels, smallest first."""
         fitting = min(max(self.batch_pixels // pixels, 1), 1024 if self.pads_batches else 64)
         if not self.pads_batches:
+            fitting = max(fitting, min(4 * self.batch_pixels // pixels, 4))  # Four share each read of the weights.
             return tuple(range(1, (largest or fitting) + 1))
         largest = largest or 1 << (fitting.bit_length() - 1)
         return tuple(sorted({1, max(largest // 16, 1), max(largest // 4, 1), largest}))
 
-    def open_session(self, graph: bytes, channels_last: bool = False) -> Any:
+    def open_session(self, graph: bytes, channels_last: bool = False, threads: int | None = None) -> Any:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Failures are raised, and reported once by whoever catches them.
-        options.intra_op_num_threads = count_cores() if self.gpu is None else 1
+        options.intra_op_num_threads = threads or (count_cores() if self.gpu is None else 1)
         # Between runs the cores belong to decoding and stitching.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         providers: list[Any] = ["CPUExecutionProvider"]

@@ -32,7 +32,7 @@ async def run_images(
     engine: Engine, model: Model, session: Session, images: Sequence[Item], caller: Caller
 ) -> list[Outcome]:
     """Each image's raw output, or its error. Only a few chunks are decoded at any time."""
-    chunk = max(_LEAST_CHUNK, session.batch_sizes((*model.size, model.manifest.input.channels))[-1] // 4)
+    chunk = max(_LEAST_CHUNK, session.batch_sizes((*model.size, model.manifest.input.channels))[-1] // engine.cores)
 
     def run(part: Sequence[Item]) -> Awaitable[list[Outcome]]:
         work = partial(_run_chunk, engine, model, session, part, caller)
@@ -90,13 +90,13 @@ def _prepare(
     engine: Engine, model: Model, images: Sequence[Item | Picture]
 ) -> tuple[list[TileloomError | None], Array | None]:
     """Each image's error, if any, and the input tensor of the others."""
-    started, channels = time.perf_counter(), model.manifest.input.channels
+    started = time.perf_counter()
 
     def preprocess(data: ImageData | Picture) -> Array:
         picture = data if isinstance(data, Picture) else Picture(data, engine.limits)
         model.preprocess.output_size(picture.size, engine.limits)
         with engine.memory.hold(math.prod(picture.size) * DECODING_BYTES):
-            return model.preprocess(picture.decode(channels))
+            return model.preprocess.read(picture)
 
     prepared = [attempt(preprocess, image) for image in images]
     good = [image for image in prepared if not isinstance(image, TileloomError)]

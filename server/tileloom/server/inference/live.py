@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tileloom.server.budget import weigh
 from tileloom.server.imaging.files import Array, ImageData
 from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.classify import Rule, classify, confidence
@@ -65,7 +66,7 @@ async def segment_live(
         _count_pixels(engine, model, ids, scores)
         return pack(Segmented(ids, to_probabilities(scores) if options.probabilities else None, tiles))
 
-    with engine.memory.hold(segmenter.footprint(picture, copies=4 * options.probabilities)):
+    with engine.memory.hold(weigh(image, region) + segmenter.footprint(picture, copies=4 * options.probabilities)):
         scene = await engine.offload(segmenter.prepare, picture, region)
         del picture  # It holds the decoded file.
         scores, tiles = await segmenter.run(scene)
@@ -98,7 +99,8 @@ async def classify_live(engine: Engine, model: Model, images: Sequence[Item], th
     manifest, metrics = model.manifest, engine.metrics
     check_reply_size(len(images) * manifest.classes * 8, "send fewer images")
     rule = Rule.settle(manifest.task == "multilabel", manifest.classes, threshold, manifest.threshold)
-    outcomes = await classify(engine, model, images, Caller())
+    with engine.memory.hold(weigh(*images)):
+        outcomes = await classify(engine, model, images, Caller())
     scores = np.array([o for o in outcomes if not isinstance(o, TileloomError)], np.float32).reshape(-1, rule.classes)
     picked = rule.choose(scores)
     found = Classified(

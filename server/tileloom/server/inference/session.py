@@ -4,8 +4,10 @@ import bisect
 import logging
 import math
 import re
+import timeit
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from tileloom.wire.errors import InvalidInput, ModelFailure
 
 log = logging.getLogger(__name__)
 
+_LIGHT_GRAPH_BYTES = 2**23
+_SOLO_SECONDS = 0.005
 _OUT_OF_MEMORY = re.compile("failed to allocate|out of memory|alloc_failed|bad_alloc", re.IGNORECASE)
 _SOURCE_PATH = re.compile(r"\S*/\S+\.(cc|h|cu):\d+")
 _batch_sizes = lru_cache(256)(Device.batch_sizes)
@@ -30,7 +34,10 @@ class Session:
         self._spec, runtime = manifest.input, manifest.runtime
         self._batch_pixels = runtime.batch and runtime.batch * math.prod(usual_tile(manifest))
         self._outputs = [output]
-        self._device = devices[0]
+        self._device, self._graph = devices[0], graph
+        self._solo: Any = None
+        self._solo_values = 0
+        """A batch of up to so many values runs on the solo session, which has one thread."""
         try:
             self._sessions = [device.open_session(graph, bool(runtime.channels_last)) for device in devices]
         except Exception as error:  # onnxruntime's errors share no base class.
@@ -53,7 +60,8 @@ class Session:
         if padding:
             batch = np.concatenate([batch, np.zeros((padding, *batch.shape[1:]), batch.dtype)])
         try:
-            output: Array = self._sessions[device].run(self._outputs, {self._spec.name: batch})[0]
+            session = self._solo if batch.size <= self._solo_values else self._sessions[device]
+            output: Array = session.run(self._outputs, {self._spec.name: batch})[0]
         except Exception as error:
             smaller = [size for size in self.batch_sizes(batch.shape[1:]) if size <= len(batch) // 2]
             if smaller and _OUT_OF_MEMORY.search(str(error)):
@@ -76,4 +84,18 @@ class Session:
         for device in range(len(self._sessions)):
             for size in reversed(sizes):  # Largest first, so that the memory arena grows once.
                 output = self.run(np.repeat(example, size, axis=0), device)
+        if not self._device.pads_batches and not self._spec.batch:
+            self._prepare_solo(example)
         return output[:1]
+
+    def _prepare_solo(self, example: Array) -> None:
+        """For a light batch, waking a pool of threads takes more of the cores than it gives back."""
+
+        def seconds(session: Any) -> float:
+            return min(
+                timeit.repeat(lambda: session.run(self._outputs, {self._spec.name: example}), number=1, repeat=3)
+            )
+
+        if len(self._graph) < _LIGHT_GRAPH_BYTES and seconds(self._sessions[0]) < _SOLO_SECONDS / 4:
+            self._solo = self._device.open_session(self._graph, False, 1)
+            self._solo_values = int(example.size * _SOLO_SECONDS / seconds(self._solo))

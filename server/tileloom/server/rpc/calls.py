@@ -54,11 +54,7 @@ def rpc(method: Method) -> Method:
         status = "OK"
         _model_name.set("")
         try:
-            # The message is held as received, as parsed, and as the bytes that are read out of it.
-            with (
-                engine.calls.hold(1),
-                engine.memory.hold(3 * request.ByteSize() if hasattr(request, "ByteSize") else 0),
-            ):
+            with engine.calls.hold(1):
                 return await method(servicer, request, context)
         except asyncio.CancelledError:
             status = "DEADLINE_EXCEEDED" if context.time_remaining() == 0 else "CANCELLED"

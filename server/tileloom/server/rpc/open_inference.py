@@ -1,5 +1,6 @@
 """The Open Inference Protocol (KServe V2), through the same batcher as every other call."""
 
+import math
 import struct
 from importlib import metadata
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from tileloom.server.budget import weigh
 from tileloom.server.imaging.files import Array
 from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.features import Extractor
@@ -16,8 +18,7 @@ from tileloom.server.inference.model import Model
 from tileloom.server.models.tensors import check_finite
 from tileloom.server.rpc.calls import Context, Servicer, rpc
 from tileloom.v1 import open_inference_pb2 as pb
-from tileloom.v1 import types_pb2
-from tileloom.wire.arrays import array_from_message
+from tileloom.wire.arrays import array_from_bytes
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, TileloomError, listing
 from tileloom.wire.settings import FeatureSettings
 
@@ -130,7 +131,9 @@ class OpenInferenceServicer(Servicer):
             results = {offered[0]: await self._run_tensor(model, self._read_tensor(model, tensor, raw))}
         reply = pb.OpenInferResponse(model=model.name, version=model.version, id=request.id)
         for name in wanted:
-            reply.outputs.add(name=name, datatype=_DATATYPES[results[name].dtype.name], shape=results[name].shape)
+            reply.outputs.add(
+                name=name, datatype=_DATATYPES[results[name].dtype.type.__name__], shape=results[name].shape
+            )
             reply.raw_outputs.append(results[name].tobytes())
         return reply
 
@@ -147,14 +150,14 @@ class OpenInferenceServicer(Servicer):
         if raw is None:
             contents = tensor.contents
             raw = np.array(contents.floats or contents.doubles or contents.unsigned).astype(spec.dtype).tobytes()
-        batch = array_from_message(types_pb2.Array(dtype=spec.dtype, shape=shape, data=raw))
+        batch = array_from_bytes(spec.dtype, tuple(shape), raw)
         self.engine.limits.check("pixels", batch.size // spec.channels, "the batch")
         return batch
 
     async def _run_tensor(self, model: Model, batch: Array) -> Array:
-        size = model.sample_output.nbytes * batch.size // model.blank(model.size).size
+        size = model.sample_output.nbytes * batch.size // (math.prod(model.size) * model.manifest.input.channels)
         check_reply_size(size, "send a smaller batch")
-        with self.engine.memory.hold(4 * size):
+        with self.engine.memory.hold(weigh(batch) + 4 * size):
             output = await self.engine.batcher.submit(model.session, batch, Caller())
         check_finite(output)
         return output

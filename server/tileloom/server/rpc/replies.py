@@ -80,6 +80,8 @@ def features(model: Model, layer: str, outcomes: list[Outcome]) -> vision_pb2.Ex
 def _plain(value: Any) -> Any:
     """As JSON can hold it: an undefined figure is None."""
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind != "f":
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, dict):
         return {key: _plain(entry) for key, entry in value.items()}

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
+from tileloom.server.budget import weigh
 from tileloom.server.evaluation.records import ItemResult
 from tileloom.server.evaluation.stream import evaluate, waiting_for_caller
 from tileloom.server.inference.batcher import Caller
@@ -48,7 +49,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
         extractor = Extractor(self.engine, model, messages.features_from_message(request.settings), Caller())
         size = len(images) * (4 * extractor.length + 32)
         check_reply_size(size, "send fewer images, or pool")
-        with self.engine.memory.hold(3 * size):
+        with self.engine.memory.hold(weigh(*images) + 3 * size):
             outcomes = await extractor.run(images)
             return await self.engine.offload(replies.features, model, extractor.layer_name, outcomes)
 

@@ -42,6 +42,8 @@ def binned_areas(negatives: Array, positives: Array, tied: Array | bool) -> dict
 
 
 def areas(histogram: Histogram) -> dict[str, Array]:
+    if not len(histogram.low):
+        return {name: np.array(np.nan) for name in AREAS}
     return binned_areas(histogram.negatives, histogram.positives, histogram.low == histogram.high)
 
 

@@ -25,8 +25,9 @@ def group_of(indices: Array) -> Array:
 class Resampler:
     def __init__(self, groups: int, seed: int) -> None:
         self._groups = groups
-        draws = np.random.default_rng(seed).multinomial(groups, np.full(groups, 1 / groups), RESAMPLES)
-        self._weights = draws.astype(np.float64)
+        draws = np.random.default_rng(seed).integers(0, groups, (RESAMPLES, groups))
+        cells = draws + groups * np.arange(RESAMPLES)[:, None]
+        self._weights = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
 
     def sums(self, by_group: Array) -> Array:
         """(resamples, ...) for (groups, ...)."""

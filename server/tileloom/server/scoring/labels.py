@@ -53,9 +53,15 @@ class Predictions:
             "log_loss": _surprise(right[:, 0]) if self.normalized else undefined,
         }
 
-    def class_counts(self, rows: Array | slice = slice(None)) -> Array:
-        truth, chosen = self.truth[rows], self.chosen[rows]
-        return counts.from_totals((truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0), len(truth))
+    def class_counts(self, group: Array | None = None) -> Array:
+        """(classes, 4); or with each item's group, numbered from 0 with none empty, (groups, classes, 4)."""
+        flags = (self.truth & self.chosen, self.chosen, self.truth)
+        if group is None:
+            hits, predicted, actual = (flag.sum(axis=0) for flag in flags)
+            return counts.from_totals(hits, predicted, actual, len(self.truth))
+        order, sizes = np.argsort(group), np.bincount(group)
+        hits, predicted, actual = (np.add.reduceat(flag[order], sizes.cumsum() - sizes, dtype=int) for flag in flags)
+        return counts.from_totals(hits, predicted, actual, sizes[:, None])
 
     def brief(self) -> dict[str, float]:
         """The few figures that are given for each fold and each epoch."""
@@ -126,7 +132,12 @@ def summarize(
 ) -> dict[str, Any]:
     """The report's figures. Items of one unit, numbered from 0, are resampled together; by default each alone."""
     truth, scores = predictions.truth, predictions.scores
-    histograms = [Histogram.of(scores[:, i], truth[:, i], len(scores) + 1) for i in range(len(labels))]
+    # A model may have a thousand classes, of which a data set shows a few. The rest have no areas.
+    nothing = Histogram.empty()
+    histograms = [
+        Histogram.of(scores[:, index], truth[:, index], len(scores) + 1) if present else nothing
+        for index, present in enumerate(truth.any(axis=0))
+    ]
     totals, items = predictions.class_counts(), predictions.item_figures(top_k)
     per_class = class_figures(totals, stack_classes([areas(histogram) for histogram in histograms]))
     metrics = overall_figures(totals, per_class, predictions.multilabel)
@@ -162,11 +173,11 @@ def _intervals(
 ) -> dict[str, list[float] | None]:
     _, group, sizes = np.unique(group_of(units), return_inverse=True, return_counts=True)
     resampler = Resampler(len(sizes), seed)
-    totals = resampler.sums(np.stack([predictions.class_counts(group == g) for g in range(len(sizes))]))
-    found = [
-        resampler.areas(histogram, group, to_keys(scores), ~truth, truth)
-        for histogram, scores, truth in zip(histograms, predictions.scores.T, predictions.truth.T, strict=True)
-    ]
+    by_group = predictions.class_counts(group)
+    # Classes that are neither true nor chosen change no figure. Three stay, since two have figures of their own.
+    kept = np.flatnonzero(by_group[..., :3].any(axis=(0, 2)) | (np.arange(len(histograms)) < 3)).tolist()
+    totals, truth = resampler.sums(by_group[:, kept]), predictions.truth
+    found = [resampler.areas(histograms[i], group, to_keys(predictions.scores[:, i]), ~truth[:, i], truth[:, i]) for i in kept]
     drawn = overall_figures(totals, class_figures(totals, stack_classes(found)), predictions.multilabel)
     for name, values in items.items():
         drawn[name] = resampler.sums(np.bincount(group, values)) / resampler.sums(sizes)
