@@ -184,17 +184,18 @@ def test_the_rule_for_empty_masks(client):
 
 def test_intervals_match_a_plain_bootstrap_by_image():
     rng = np.random.default_rng(0)
-    truth = rng.random((15, 1500)) < 0.2
+    truth = rng.random((15, 500)) < 0.2
     scores = sigmoid(rng.normal(size=truth.shape) + truth * rng.uniform(1, 4, (15, 1)) - 1)
     tally = PixelTally(["no", "yes"])
     for index in rng.permutation(15):
         tally.add(index, PixelCounts.of(truth[index], scores[index] >= 0.5, [scores[index]], 2))
     found = tally.summary(seed=0)["intervals"]
-    draws = [(truth[rows].ravel(), scores[rows].ravel()) for rows in rng.integers(0, 15, (300, 15))]
+    same_draws = np.random.default_rng(0).integers(0, 15, (1000, 15))
+    draws = [(truth[rows].ravel(), scores[rows].ravel()) for rows in same_draws]
     plain = [(sk.roc_auc_score(y, p), 2 * (y & (p >= 0.5)).sum() / (y.sum() + (p >= 0.5).sum())) for y, p in draws]
     for name, values in zip(("roc_auc", "f1"), np.transpose(plain), strict=True):
         bounds = np.percentile(values, [2.5, 97.5])
-        assert found[name] == approx(bounds, abs=0.12 * np.ptp(bounds))
+        assert found[name] == approx(bounds, abs=0.01 * np.ptp(bounds))
     assert tally.summary(seed=0)["intervals"] == found != tally.summary(seed=1)["intervals"]
 
 

@@ -88,7 +88,8 @@ def _confusion(axes: Axes, data: Data) -> None:
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
     axes.figure.colorbar(image, shrink=0.6, label="Share of the true class")
     axes.set(xlabel="Predicted", ylabel="Truth")
-    axes.grid(len(counts) > 20, linewidth=0.3, alpha=0.6)
+    axes.grid(linewidth=0.3, alpha=0.6)
+    axes.grid(len(counts) > 20)
     axes.set_axisbelow(False)
     if len(counts) <= _MOST_NAMED:
         names = [_short(label) for label in (*data["labels"], UNKNOWN)]

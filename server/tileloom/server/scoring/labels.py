@@ -133,10 +133,10 @@ def summarize(
     """The report's figures. Items of one unit, numbered from 0, are resampled together; by default each alone."""
     truth, scores = predictions.truth, predictions.scores
     # A model may have a thousand classes, of which a data set shows a few. The rest have no areas.
-    nothing = Histogram.empty()
+    nothing, present = Histogram.empty(), np.asarray(truth.any(axis=0))
     histograms = [
-        Histogram.of(scores[:, index], truth[:, index], len(scores) + 1) if present else nothing
-        for index, present in enumerate(truth.any(axis=0))
+        Histogram.of(scores[:, index], truth[:, index], len(scores) + 1) if present[index] else nothing
+        for index in range(len(labels))
     ]
     totals, items = predictions.class_counts(), predictions.item_figures(top_k)
     per_class = class_figures(totals, stack_classes([areas(histogram) for histogram in histograms]))
@@ -177,7 +177,10 @@ def _intervals(
     # Classes that are neither true nor chosen change no figure. Three stay, since two have figures of their own.
     kept = np.flatnonzero(by_group[..., :3].any(axis=(0, 2)) | (np.arange(len(histograms)) < 3)).tolist()
     totals, truth = resampler.sums(by_group[:, kept]), predictions.truth
-    found = [resampler.areas(histograms[i], group, to_keys(predictions.scores[:, i]), ~truth[:, i], truth[:, i]) for i in kept]
+    found = [
+        resampler.areas(histograms[i], group, to_keys(predictions.scores[:, i]), ~truth[:, i], truth[:, i])
+        for i in kept
+    ]
     drawn = overall_figures(totals, class_figures(totals, stack_classes(found)), predictions.multilabel)
     for name, values in items.items():
         drawn[name] = resampler.sums(np.bincount(group, values)) / resampler.sums(sizes)
