@@ -5,15 +5,17 @@ RUNTIME ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 STUB_VENV := .venv-stubs
 STUB_OUT ?= protos
 
-.PHONY: demo install test lint stubs check-stubs benchmark
+.PHONY: demo install convert torch test lint stubs check-stubs check-wheel benchmark
 
 demo: install
 	$(BIN)/tileloom demo
 
 install: $(VENV)/.has-demo
 
+convert torch: %: $(VENV)/.has-%
+
 test: $(VENV)/.has-demo $(VENV)/.has-convert $(VENV)/.has-test
-	$(BIN)/pytest $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" pytest $(ARGS)
 
 lint: $(VENV)/.has-lint check-stubs
 	$(BIN)/ruff check .
@@ -23,7 +25,7 @@ lint: $(VENV)/.has-lint check-stubs
 	$(BIN)/hadolint Dockerfile
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/.has-convert $(VENV)/.has-test
+benchmark: $(VENV)/.has-torch $(VENV)/.has-test
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 stubs: $(STUB_VENV)/.ready
@@ -36,6 +38,14 @@ check-stubs:
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(MAKE) stubs STUB_OUT=build/stubs
 	diff -r -x '*.proto' -x __pycache__ -x __init__.py -x py.typed build/stubs/tileloom/v1 protos/tileloom/v1
+
+# The demo from a built wheel, in an environment of its own, away from the checkout.
+check-wheel:
+	set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
+	$(PYTHON) -m venv "$$home/venv"; \
+	"$$home/venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$$home" .; \
+	"$$home/venv/bin/pip" install --quiet -c constraints.txt "$$(echo "$$home"/*.whl)[$(RUNTIME)]"; \
+	cd "$$home"; venv/bin/tileloom demo; test -s tileloom-demo/report/report.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
