@@ -6,6 +6,7 @@ import shutil
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -17,21 +18,22 @@ from tileloom.client.datasets.examples import labelled_set
 from tileloom.convert import convert
 
 
-def plain_loop(model, paths, resize):
-    """Decode and run on every core, with no RPC: the best of a few batch sizes."""
+def plain_loop(model, paths, side):
+    """A function that decodes and runs on every core, with no RPC, at the best of a few batch sizes."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model / "model.onnx", options, providers=["CPUExecutionProvider"])
 
     def work(batch):
-        pixels = np.stack([np.asarray(resize(Image.open(path).convert("RGB"))) for path in batch])
+        images = (Image.open(path).convert("RGB").resize((side, side), Image.Resampling.BILINEAR) for path in batch)
+        pixels = np.stack([np.asarray(image) for image in images])
         return session.run(None, {"image": pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255})
 
     def loop(size):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(work, [paths[start : start + size] for start in range(0, len(paths), size)]))
 
-    return min(timed(loop, size)[0] for size in (1, 4, 16))
+    return partial(loop, min((1, 4, 16), key=lambda size: timed(loop, size)[0]))
 
 
 def folder(run):
@@ -40,15 +42,17 @@ def folder(run):
         "timm:resnet50.a1_in1k", run.scratch / "resnet", task="classify", preprocess="resize=224x224,rescale"
     )
     for name, model, side, part, copies in (
-        ("50x50 CNN", run.cnn, 50, "training_set", 3),
+        ("50x50 CNN", run.cnn, 50, "training_set", 5),
         ("ResNet-50", resnet.folder, 224, "test_set", 1),
     ):
         paths = [example.image for example in labelled_set(run.data / "cats_dogs" / part).examples] * copies
-        plain = plain_loop(model, paths, lambda image, side=side: image.resize((side, side), Image.Resampling.BILINEAR))
+        loop = plain_loop(model, paths, side)
         with serving(run, model) as (address, _), Client(address) as client:
             labels = client.models()[0].labels
             examples = [Example(path, label=labels[index % 2]) for index, path in enumerate(paths)]
-            seconds, _ = timed(client.evaluate, model.name, examples, repeats=3)
+            # In turns, so that a change in the machine's speed strikes both alike.
+            rounds = [(timed(loop)[0], timed(client.evaluate, model.name, examples)[0]) for _ in range(5)]
+        plain, seconds = np.median(rounds, axis=0)
         show(f"{name}, plain loop", len(paths) / plain, "images/s")
         show(f"{name}, Evaluate", len(paths) / seconds, "images/s", the_loop=plain / seconds)
 

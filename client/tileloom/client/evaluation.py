@@ -17,7 +17,7 @@ from tileloom.wire.settings import CrossValidation, EvaluateSettings, FeatureSet
 Row = dict[str, Any]
 
 _MESSAGE_ITEMS = 64
-_MESSAGE_BYTES = 2**20
+_MESSAGE_BYTES = 2**21
 
 
 @dataclass(frozen=True)

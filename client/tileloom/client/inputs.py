@@ -20,7 +20,7 @@ Source = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
 def to_message(source: Source) -> types_pb2.Image:
     if isinstance(source, str | os.PathLike):
-        source = read_file(Path(source))
+        source = read_file(source if isinstance(source, Path) else Path(source))
     elif isinstance(source, Image.Image):
         source = _from_pillow(source)
     if not isinstance(source, bytes | np.ndarray):
@@ -37,7 +37,8 @@ def read_file(path: Path) -> bytes | NDArray[Any]:
     try:
         if path.suffix.lower() == ".npy":
             return np.lib.format.open_memmap(path, mode="r")
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            return file.readall()
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:

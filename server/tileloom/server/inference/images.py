@@ -22,7 +22,7 @@ Item = ImageData | TileloomError
 """An image, or why it could not be had."""
 Outcome = Array | TileloomError
 
-_LEAST_CHUNK = 8
+_LEAST_CHUNK, _MOST_CHUNK = 8, 64
 _LIGHT_VALUES = 3 * 96 * 96
 _BYTES_A_VALUE = 12
 """An input is held as float32 three times: preprocessed, in its chunk, and in its batch."""
@@ -32,7 +32,9 @@ async def run_images(
     engine: Engine, model: Model, session: Session, images: Sequence[Item], caller: Caller
 ) -> list[Outcome]:
     """Each image's raw output, or its error. Only a few chunks are decoded at any time."""
-    chunk = max(_LEAST_CHUNK, session.batch_sizes((*model.size, model.manifest.input.channels))[-1] // engine.cores)
+    batch = session.batch_sizes((*model.size, model.manifest.input.channels))[-1]
+    # A live call is spread over the cores. An evaluation has several messages in work, which does that already.
+    chunk = max(_LEAST_CHUNK, batch // engine.cores if caller.live else min(2 * batch, _MOST_CHUNK))
 
     def run(part: Sequence[Item]) -> Awaitable[list[Outcome]]:
         work = partial(_run_chunk, engine, model, session, part, caller)

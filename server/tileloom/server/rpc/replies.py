@@ -79,6 +79,8 @@ def features(model: Model, layer: str, outcomes: list[Outcome]) -> vision_pb2.Ex
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it: an undefined figure is None."""
+    if type(value) in (str, bool, int):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.kind != "f":
             return value.tolist()

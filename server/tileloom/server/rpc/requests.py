@@ -28,7 +28,7 @@ def read_images(messages: Sequence[types_pb2.Image], limits: Limits) -> list[Ite
 def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
     try:
         images = {name: read_image(getattr(message, name)) for name in _IMAGE_FIELDS if message.HasField(name)}
-        arrays = list(map(array_from_message, message.counts.arrays))
+        arrays = list(map(array_from_message, message.counts.arrays)) if message.HasField("counts") else []
     except TileloomError as error:
         return Example(index, message.id, error=error)
     counts = Counts(arrays, dict(message.counts.panels), message.counts.origin) if arrays else None

@@ -177,10 +177,11 @@ def _intervals(
     # Classes that are neither true nor chosen change no figure. Three stay, since two have figures of their own.
     kept = np.flatnonzero(by_group[..., :3].any(axis=(0, 2)) | (np.arange(len(histograms)) < 3)).tolist()
     totals, truth = resampler.sums(by_group[:, kept]), predictions.truth
+    binary = len(histograms) == 2 and not predictions.multilabel  # Only the second's areas are reported then.
     found = [
         resampler.areas(histograms[i], group, to_keys(predictions.scores[:, i]), ~truth[:, i], truth[:, i])
-        for i in kept
-    ]
+        for i in kept[binary:]
+    ] * (1 + binary)
     drawn = overall_figures(totals, class_figures(totals, stack_classes(found)), predictions.multilabel)
     for name, values in items.items():
         drawn[name] = resampler.sums(np.bincount(group, values)) / resampler.sums(sizes)
