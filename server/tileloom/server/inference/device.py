@@ -55,6 +55,8 @@ class Device:
         options.intra_op_num_threads = threads or (count_cores() if self.gpu is None else 1)
         # Between runs the cores belong to decoding and stitching.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # On the CPU a planned block for each shape gains no speed, and nearly doubles a large tile's memory.
+        options.enable_mem_pattern = self.gpu is not None
         providers: list[Any] = ["CPUExecutionProvider"]
         if self.gpu is not None:
             # TF32, which is on by default, would change results in the fourth digit.

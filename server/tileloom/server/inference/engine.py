@@ -1,6 +1,7 @@
 """What every task runs on: the batcher for the model, and threads for the work around it."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -23,6 +24,7 @@ class Engine:
         self.metrics = metrics
         self.batcher = Batcher(metrics, len(devices))
         self.memory = Budget(limits.memory, "memory")
+        self.thumbnail_turn = threading.Lock()
         self.calls = Budget(limits.calls, "calls")
         self.streams = Budget(max(limits.calls // 4, 1), "streams")
         metrics.watch("queue_depth", "Inputs that are waiting for a device.", self.batcher.depth)

@@ -4,13 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
 from tileloom.server.budget import patiently
 from tileloom.server.imaging.decode import DECODING_BYTES, Picture
-from tileloom.server.imaging.files import Array, ImageData
+from tileloom.server.imaging.files import Array, ImageData, Size
 from tileloom.server.inference.batcher import Caller
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.model import Model
@@ -84,8 +85,16 @@ def _open_if_light(engine: Engine, images: Sequence[Item]) -> Picture | None:
         or (len(data) if isinstance(data, bytes) else data.size) > _LIGHT_VALUES
     ):
         return None
-    picture = attempt(partial(Picture, limits=engine.limits), data)
-    return picture if isinstance(picture, Picture) and 3 * math.prod(picture.size) <= _LIGHT_VALUES else None
+    picture = _open(engine, data)
+    return picture if isinstance(picture, Picture) and _is_light(picture.size) else None
+
+
+def _open(engine: Engine, image: Item) -> Picture | TileloomError:
+    return attempt(partial(Picture, limits=engine.limits), image)
+
+
+def _is_light(size: Size) -> bool:
+    return 3 * size[0] * size[1] <= _LIGHT_VALUES
 
 
 def _prepare(
@@ -94,13 +103,19 @@ def _prepare(
     """Each image's error, if any, and the input tensor of the others."""
     started = time.perf_counter()
 
-    def preprocess(data: ImageData | Picture) -> Array:
-        picture = data if isinstance(data, Picture) else Picture(data, engine.limits)
+    def preprocess(picture: Picture) -> Array:
         model.preprocess.output_size(picture.size, engine.limits)
         with engine.memory.hold(math.prod(picture.size) * DECODING_BYTES):
             return model.preprocess.read(picture)
 
-    prepared = [attempt(preprocess, image) for image in images]
+    pictures = [image if isinstance(image, Picture) else _open(engine, image) for image in images]
+    thumbnails = (
+        len(images) > 1 and _is_light(model.size) and all(_is_light(p.size) for p in pictures if isinstance(p, Picture))
+    )
+    # Threads that decode thumbnails side by side lose more in handing the GIL over than they gain.
+    with engine.thumbnail_turn if thumbnails else nullcontext():
+        # A picture holds its decoded file, so each is let go as it is read.
+        prepared = [attempt(preprocess, pictures.pop(0)) for _ in images]
     good = [image for image in prepared if not isinstance(image, TileloomError)]
     errors = [image if isinstance(image, TileloomError) else None for image in prepared]
     inputs = to_input(np.array(good), model.manifest.input) if good else None
