@@ -16,7 +16,7 @@ from tileloom.client.inputs import to_message
 from tileloom.v1 import open_inference_pb2, vision_pb2
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
-SECONDS = 4
+SECONDS = 2
 
 
 def measure(address, method, request):
@@ -40,7 +40,8 @@ def measure(address, method, request):
             return [timed(call, data)[0] for _ in range(1500)]
 
     uvloop.run(load(8, 1))
-    return 1000 * np.median(blocking()), len(uvloop.run(load(32, SECONDS))) / SECONDS
+    rates = [len(uvloop.run(load(32, SECONDS))) / SECONDS for _ in range(5)]
+    return 1000 * np.median(blocking()), np.median(rates)
 
 
 def calls(run):

@@ -11,6 +11,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import softmax
+from threadpoolctl import ThreadpoolController
 
 from tileloom.server.heads.base import OnEpoch
 from tileloom.server.scoring.histogram import Array
@@ -22,6 +23,7 @@ _FISHER_SHRINKAGE = 0.3
 _MOST_COMPONENTS = 500
 _LARGEST_EXACT = 3000
 _BLOCK = 1024
+_BLAS = ThreadpoolController().select(user_api="blas")
 SHARPNESS = 20.0
 """Probabilities are the softmax of so many times the scaled squared distances, negated."""
 
@@ -50,10 +52,12 @@ def _fisher_axes(centred: Array, ids: Array) -> Array:
     if len(ids) == ids.max() + 1:
         raise InvalidInput("fisherfaces needs at least two training pictures of some class")
     axes = principal_axes(centred, _FISHER_VARIANCE)
-    with warnings.catch_warnings():
+    reduced = (centred @ axes).astype(float)
+    # LDA alternates between NumPy's BLAS and SciPy's, whose idle threads would spin against each other.
+    with warnings.catch_warnings(), _BLAS.limit(limits=1):
         warnings.filterwarnings("ignore", "Only one sample available")
         try:
-            lda = LinearDiscriminantAnalysis("eigen", _FISHER_SHRINKAGE).fit((centred @ axes).astype(float), ids)
+            lda = LinearDiscriminantAnalysis("eigen", _FISHER_SHRINKAGE).fit(reduced, ids)
         except np.linalg.LinAlgError:
             raise InvalidInput("fisherfaces needs pictures that differ within a class") from None
     projection: Array = axes @ lda.scalings_[:, : ids.max()].astype(np.float32)
