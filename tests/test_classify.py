@@ -79,3 +79,9 @@ def test_an_error_in_the_callers_examples_reaches_the_caller(client):
 
     with pytest.raises(KeyError, match="mine"):
         client.evaluate("colour", examples())
+
+
+def test_labels_that_contradict_the_models_own_order_are_refused(client):
+    labels = next(info.labels for info in client.models() if info.name == "colour")
+    with pytest.raises(InvalidSettings, match="in another order"):
+        client.evaluate("colour", [], labels=labels[::-1])

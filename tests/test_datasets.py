@@ -115,7 +115,8 @@ def test_every_form_of_a_table_gives_the_same_truth(tmp_path, form):
         (CLEAN.encode("cp1252"), "not UTF-8"),
         ("file,cat,dog\ncats/a.png,1,2\n", "line 2, column dog: expected 0 or 1"),
         ("file,label\na.png,cat\n", "several files"),
-        ("file,label\n", "gives no file its label"),
+        ("file,label\n", "no rows"),
+        ("file,label\nother.png,cat\n", "gives no file its label"),
         ("", "no column"),
     ],
 )
@@ -154,3 +155,25 @@ def test_numeric_folders_meet_an_unlabelled_model_only_where_the_order_is_sure(t
     else:
         with pytest.raises(InvalidSettings, match="--labels"):
             labelled_set(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [("file,Cat,dog", [0.25, 0.75]), ("file,cat,dog,note", [0.25, 0.75]), ("file,0,1", [0.75, 0.25])],
+)
+def test_labels_pick_score_columns_by_heading_and_else_by_position(tmp_path, header, expected):
+    (table := tmp_path / "scores.csv").write_text(f"{header}\ncat/a.png,0.75,0.25{',seen' * ('note' in header)}\n")
+    assert saved_scores(table, None, ["dog", "cat"]).examples[0].prediction.tolist() == expected
+
+
+@pytest.mark.parametrize(("text", "message"), [("file,a,b\n", "no rows"), ("file,a,b\n,0,1\n", "line 2.*no file")])
+def test_scores_without_files_are_an_error(tmp_path, text, message):
+    (table := tmp_path / "scores.csv").write_text(text)
+    with pytest.raises(InvalidInput, match=message):
+        saved_scores(table, None)
+
+
+def test_units_as_numpy_writes_them(tmp_path):
+    (scores := tmp_path / "scores.csv").write_text("file,a,b\nx.png,0.1,0.9\n")
+    (truth := tmp_path / "truth.csv").write_text("file,a,b\nx.png,0.000e+00,1.000e+00\n")
+    assert saved_scores(scores, truth).examples[0].label == ["b"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tileloom.client.datasets.files import ARRAYS, IMAGES, File, Specs, find_files
+from tileloom.client.datasets.files import ARRAYS, IMAGES, File, Specs, find_files, fold
 from tileloom.client.datasets.pairing import pair
 from tileloom.client.datasets.rows import path_parts
 from tileloom.client.datasets.tables import Row, Table
@@ -74,7 +74,7 @@ def saved_masks(predictions: Specs, truth: Specs, region: Specs | None = None, s
     readable = (array for path in arrays if isinstance(array := attempt(read_file, path), np.ndarray))
     shape = next((array.shape for array in readable), ())
     classes = shape[2] if len(shape) == 3 and shape[2] <= shape[0] * shape[1] else 2
-    labels = ("background", "foreground") if classes <= 2 else tuple(map(str, range(classes)))
+    labels = ("background", "foreground") if classes <= 2 else _numbers(classes)
     return DataSet(paired.examples, found.notes + paired.notes, labels, "segment")
 
 
@@ -124,9 +124,23 @@ def _task_of(truth: Truth) -> Task:
     return "multilabel" if truth.units and (counts != {1} or len(truth.units) == 1) else "classify"
 
 
-def _read_scores(table: Table, row: Row) -> Example:
+def _score_columns(table: Table, labels: Sequence[str]) -> list[int]:
+    """Each label's column: by name where the headings are those names, else by position."""
+    headings = list(map(fold, table.columns))
+    if table.columns != _numbers(len(headings)) and all(label and headings.count(fold(label)) == 1 for label in labels):
+        return [headings.index(fold(label)) for label in labels]
+    if len(labels) != len(headings) or "" in labels:
+        raise InvalidSettings(f"{table.path} has {len(headings)} score columns; head each, or use --labels")
+    return list(range(len(labels)))
+
+
+def _numbers(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def _read_scores(table: Table, row: Row, columns: list[int]) -> Example:
     try:
-        scores = np.array([table.number(row, column) for column in range(len(table.columns))])
+        scores = np.array([table.number(row, column) for column in columns])
     except InvalidInput as error:
         return Example(name=row.file, error=str(error))
     return Example(name=row.file, prediction=scores)
@@ -143,10 +157,11 @@ def saved_scores(
     if others:
         raise InvalidSettings(f"give one table of predictions; found {len(others) + 1}")
     labels = tuple(labels) or table.columns
-    if len(labels) != len(table.columns) or "" in labels:
-        raise InvalidSettings(f"{table.path} has {len(table.columns)} score columns; head each, or use --labels")
+    columns = _score_columns(table, labels)
     rows: dict[str, Row] = {}
     for row in table.rows:
+        if not row.file:
+            raise InvalidInput(f"{table.path}, line {row.line}: the row has scores, but names no file")
         earlier = rows.setdefault("/".join(path_parts(row.file)), row)
         if earlier.cells != row.cells:
             raise InvalidInput(f"{table.path}: lines {earlier.line} and {row.line} give {row.file} different scores")
@@ -154,7 +169,7 @@ def saved_scores(
         known = truth_from_tables(truth, list(rows), labels)
     else:
         known = truth_from_folders([File(Path(name), tuple(name.split("/")[-2:-1])) for name in rows])
-    numbered = labels == table.columns == tuple(map(str, range(len(labels))))
+    numbered = labels == table.columns == _numbers(len(labels))
     renamed = meet_labels(known, labels, not numbered, ignore)
-    examples = _attach([_read_scores(table, row) for row in rows.values()], known, renamed)
+    examples = _attach([_read_scores(table, row, columns) for row in rows.values()], known, renamed)
     return DataSet(examples, known.notes, labels, _task_of(known))

@@ -56,9 +56,9 @@ class Table:
 
     def flag(self, row: Row, column: int) -> bool:
         text = fold(row.cells[column])
-        if text in _TRUE or re.fullmatch(r"1([.,]0*)?", text):
+        if text in _TRUE or re.fullmatch(r"1([.,]0*)?(e[+-]?0+)?", text):
             return True
-        if text in _FALSE or re.fullmatch(r"0([.,]0*)?", text):
+        if text in _FALSE or re.fullmatch(r"0([.,]0*)?(e[+-]?0+)?", text):
             return False
         raise self.complain(row, column, "0 or 1")
 

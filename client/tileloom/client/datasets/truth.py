@@ -41,7 +41,10 @@ def truth_from_folders(files: Sequence[File]) -> Truth:
 
 
 def read_tables(specs: Specs) -> list[Table]:
-    return [read_table(path) for path in find_files(specs, TABLES).paths]
+    tables = [read_table(path) for path in find_files(specs, TABLES).paths]
+    if not any(table.rows for table in tables):
+        raise InvalidInput(f"{tables[0].path} has a header, but no rows")
+    return tables
 
 
 def _unit_columns(table: Table, wanted: Collection[str]) -> dict[str, int]:

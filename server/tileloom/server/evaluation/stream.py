@@ -14,7 +14,7 @@ from tileloom.server.evaluation.verification import VerificationEvaluation
 from tileloom.server.inference.engine import Engine
 from tileloom.server.inference.model import Model
 from tileloom.server.limits import Limits
-from tileloom.wire.errors import DeadlineExceeded, InvalidInput, InvalidSettings
+from tileloom.wire.errors import DeadlineExceeded, InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import EvaluateSettings, FeatureSettings, Stage, Tiling
 
 Send = Callable[[list[ItemResult]], Awaitable[None]]
@@ -29,6 +29,12 @@ def _complete(settings: EvaluateSettings, model: Model | None) -> EvaluateSettin
         labels = model.manifest.class_names
         if labels and settings.labels and len(settings.labels) != len(labels):
             raise InvalidSettings(f"{len(settings.labels)} labels were given, but {model.name} has {len(labels)}")
+        own = model.manifest.labels
+        if any(label in own and label != own[index] for index, label in enumerate(settings.labels)):
+            raise InvalidSettings(
+                f"{model.name} has these labels in another order ({listing(own)}); "
+                "leave out --labels, or correct its model.toml"
+            )
         settings = replace(settings, task=model.manifest.task, labels=settings.labels or labels)
     if settings.cross_validation and settings.task not in ("classify", "multilabel"):
         raise InvalidSettings("cross-validation needs the task classify or multilabel")
