@@ -41,11 +41,15 @@ def folder(run):
     resnet = convert(
         "timm:resnet50.a1_in1k", run.scratch / "resnet", task="classify", preprocess="resize=224x224,rescale"
     )
-    for name, model, side, part, copies in (
-        ("50x50 CNN", run.cnn, 50, "training_set", 5),
-        ("ResNet-50", resnet.folder, 224, "test_set", 1),
+    photographs = [example.image for example in labelled_set(run.data / "cats_dogs/training_set").examples]
+    thumbnails = [run.scratch / f"thumbnail-{index}.jpg" for index in range(len(photographs))]
+    for photograph, thumbnail in zip(photographs, thumbnails, strict=True):
+        Image.open(photograph).resize((64, 64)).save(thumbnail)
+    for name, model, side, paths in (
+        ("photographs, ResNet-50", resnet.folder, 224, photographs[::3]),
+        ("photographs, 50x50 CNN", run.cnn, 50, photographs * 5),
+        ("64x64 thumbnails, 50x50 CNN", run.cnn, 50, thumbnails * 15),
     ):
-        paths = [example.image for example in labelled_set(run.data / "cats_dogs" / part).examples] * copies
         loop = plain_loop(model, paths, side)
         with serving(run, model) as (address, _), Client(address) as client:
             labels = client.models()[0].labels

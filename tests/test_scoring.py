@@ -222,3 +222,11 @@ def test_verification_agrees_with_all_pairs_taken_at_once(client, monkeypatch):
     }
     assert subset(report["metrics"], expected) == approx(expected)
     assert (report["verification"]["genuine"], report["verification"]["impostor"]) == (80, 700)
+
+
+def test_a_perfect_score_on_a_few_images_claims_no_certainty():
+    tally, truth = PixelTally(["no", "yes"]), np.arange(10) < 3
+    for index in range(5):
+        tally.add(index, PixelCounts.of(truth, truth, [truth.astype(np.float32)], 2))
+    summary = tally.summary(seed=0)
+    assert summary["metrics"]["f1"] == 1 and not any(summary["intervals"].values())

@@ -11,6 +11,7 @@ from tileloom.server.scoring.histogram import Array, Histogram
 
 GROUPS = 256
 RESAMPLES = 1000
+_ROUNDING = 1e-12
 # Bin edges, as shares of the positives and of the negatives; closer at the ends, where curves bend.
 _SHARES = (1 - np.cos(np.linspace(0, np.pi, 48))) / 2
 
@@ -54,12 +55,16 @@ class Resampler:
         return {name: np.clip(drawn[name] + exact[name] - coarse[name], 0, 1) for name in AREAS}
 
     def intervals(self, drawn: dict[str, Array]) -> dict[str, list[float] | None]:
-        """Undefined for one image, and for a figure that is undefined in most resamples."""
+        """Undefined for one image, and for a figure that is undefined in most resamples.
+
+        Also where resamples do not differ, as with no mistakes: a width of 0 would claim a certainty that is not there.
+        """
         found: dict[str, list[float] | None] = {}
         for name, values in drawn.items():
             defined = values[~np.isnan(values)]
             enough = self._groups > 1 and len(defined) > RESAMPLES / 2
-            found[name] = np.percentile(defined, [2.5, 97.5]).tolist() if enough else None
+            low, high = np.percentile(defined, [2.5, 97.5]).tolist() if enough else (0, 0)
+            found[name] = [low, high] if high - low > _ROUNDING else None
         return found
 
 
