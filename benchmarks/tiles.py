@@ -1,5 +1,7 @@
 """Tiled segmentation of DRIVE."""
 
+from collections import defaultdict
+
 import numpy as np
 from PIL import Image
 
@@ -62,30 +64,35 @@ def peers(run):
     """seconds for one DRIVE image, beside MONAI and Keras at stride 5"""
     examples, on_gpu = drive(run), run.device != "cpu"
     np.save(image := run.scratch / "image.npy", preprocessed(run, examples[0].image))
-    weights, reference = (
-        run.data / "models/retina-unet/test_best_weights.h5",
-        run.data / "reference/drive_01_stride5.png",
-    )
-    others = {"MONAI": peer("torch", "monai_tiles.py", image, weights, run.device)}
+    weights = run.data / "models/retina-unet/test_best_weights.h5"
+    scripts = {"MONAI": ("torch", "monai_tiles.py", image, weights, run.device)}
     if not on_gpu:
-        others["Keras"] = peer("keras", "keras_tiles.py", image, weights)
-    for name, result in others.items():
-        expected = np.asarray(Image.open(reference)) / 65535
-        gap = np.abs(np.load(result["saved"])[: expected.shape[0], : expected.shape[1]] - expected).max()
-        show(f"{name} ({result['settings']}), {gap:.0e} from the reference", result["seconds"], "s")
+        scripts["Keras"] = ("keras", "keras_tiles.py", image, weights)
+    others, ours = defaultdict(list), defaultdict(list)
+    for _ in range(3):  # In turns, so that a change in the machine's speed strikes all alike.
+        for name, script in scripts.items():
+            others[name].append(peer(*script))
+        for precision in ("fp32", "fp16")[: 1 + on_gpu]:
+            for label, seconds in our_times(run, examples, precision):
+                ours[f"tileloom {precision}, {label}"].append(seconds)
 
-    def ours(label, seconds):
-        show(label, seconds, "s", **{name: result["seconds"] / seconds for name, result in others.items()})
+    expected, theirs = np.asarray(Image.open(run.data / "reference/drive_01_stride5.png")) / 65535, {}
+    for name, results in others.items():
+        best = min(results, key=lambda result: result["seconds"])
+        gap = np.abs(np.load(best["saved"])[: expected.shape[0], : expected.shape[1]] - expected).max()
+        theirs[name] = best["seconds"]
+        show(f"{name} ({best['settings']}), {gap:.0e} from the reference", theirs[name], "s")
+    for label, times in ours.items():
+        show(label, min(times), "s", **{name: seconds / min(times) for name, seconds in theirs.items()})
 
-    for precision in ("fp32", "fp16")[: 1 + on_gpu]:
-        with serving(run, run.vessels, "--precision", precision) as (address, _), Client(address) as client:
-            for label, region in (("every tile", None), ("with the region mask", examples[0].region)):
-                options = {"region": region, "repeats": 3 if on_gpu else 1, **PUBLISHED}
-                ours(
-                    f"tileloom {precision}, stride 5, {label}",
-                    timed(client.segment, "vessels", examples[0].image, **options)[0],
-                )
-            for tta in ("none", "d4"):
-                seconds, report = timed(client.evaluate, "vessels", examples, tile="whole", tta=tta)
-                quality = f"ROC area {report.metrics['roc_auc']:.6f}, F1 {report.metrics['f1']:.4f}"
-                ours(f"tileloom {precision}, whole, TTA {tta}: {quality}", seconds / len(examples))
+
+def our_times(run, examples, precision):
+    """Yields each setting's label, and its seconds for an image."""
+    with serving(run, run.vessels, "--precision", precision) as (address, _), Client(address) as client:
+        for label, region in (("every tile", None), ("with the region mask", examples[0].region)):
+            options = {"region": region, "repeats": 1 if run.device == "cpu" else 3, **PUBLISHED}
+            yield f"stride 5, {label}", timed(client.segment, "vessels", examples[0].image, **options)[0]
+        for tta in ("none", "d4"):
+            seconds, report = timed(client.evaluate, "vessels", examples, tile="whole", tta=tta)
+            quality = f"ROC area {report.metrics['roc_auc']:.6f}, F1 {report.metrics['f1']:.4f}"
+            yield f"whole, TTA {tta}: {quality}", seconds / len(examples)

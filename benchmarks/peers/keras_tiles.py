@@ -1,8 +1,11 @@
-"""Keras's predict on every tile at stride 5, channels-last, at its best batch size."""
+"""Keras's predict on every tile at stride 5, channels-last, with oneDNN, at its best batch size."""
 
 import json
+import os
 import sys
 import time
+
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # Faster, but off by default on some processors.
 
 import keras
 import numpy as np
