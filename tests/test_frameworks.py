@@ -144,6 +144,20 @@ def test_a_torch_module_and_its_layers(tmp_path):
     assert b"site-packages" not in (tmp_path / "m/model.onnx").read_bytes()
 
 
+def test_a_torch_module_that_squeezes_its_one_logit(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Squeezing(torch.nn.Linear):
+        def forward(self, image):
+            return super().forward(image.flatten(1)).squeeze()
+
+    module = Squeezing(3 * 12 * 12, 1)
+    convert(module, tmp_path / "m", task="classify", preprocess="resize=12x12,rescale")
+    expected = module(torch.from_numpy(BATCH).permute(0, 3, 1, 2)).sigmoid().item()
+    with embedded(tmp_path / "m") as address, Client(address) as client:
+        assert client.classify("m", IMAGE).scores["1"] == pytest.approx(expected, abs=1e-5)
+
+
 def test_timm_with_its_own_preprocessing_and_labels(data, tmp_path):
     pytest.importorskip("torch")
     convert("timm:resnet18.a1_in1k", tmp_path / "m", task="classify")

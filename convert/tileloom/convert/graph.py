@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from tileloom.server.imaging.files import Array
 from tileloom.server.models.graphs import needs
+from tileloom.server.models.tensors import with_batch_axis
 
 Shape = tuple[int | None, ...]
 
@@ -76,12 +77,7 @@ class Runner:
         size = size or len(batch)
         padded = np.resize(batch, (-(-len(batch) // size) * size, *batch.shape[1:]))
         parts = [self.run({name: part, **(others or {})})[0] for part in np.split(padded, len(padded) // size)]
-        return np.concatenate(parts)[: len(batch)] if size > 1 else np.concatenate([_one_row(p) for p in parts])
-
-
-def _one_row(output: Array) -> Array:
-    """A graph for single images may have dropped the batch axis."""
-    return output if output.shape[:1] == (1,) else output[None]
+        return np.concatenate([with_batch_axis(part, size) for part in parts])[: len(batch)]
 
 
 def copy_model(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -12,7 +12,7 @@ from tileloom.server.imaging.files import Array, Size
 from tileloom.server.imaging.preprocess import Preprocessor
 from tileloom.server.imaging.steps import resize
 from tileloom.server.models.manifest import Input
-from tileloom.server.models.tensors import to_input
+from tileloom.server.models.tensors import to_input, with_batch_axis
 from tileloom.wire.errors import InvalidInput
 
 
@@ -34,15 +34,12 @@ class Parity:
 
     @classmethod
     def of(cls, reference: Callable[[Array], Array], probes: Array) -> "Parity":
-        return cls(probes, np.concatenate([reference(probes[:1]), reference(probes[1:])]))
+        return cls(probes, np.concatenate([with_batch_axis(reference(probes[:1]), 1), reference(probes[1:])]))
 
     def check(self, model: onnx.ModelProto, batch: int | None) -> float:
         """The largest difference from the source. A mismatch is an error."""
         runner, name = Runner(model), model.graph.input[0].name
-        if batch:
-            found = runner.run_fixed(name, self.probes, batch)
-        else:
-            found = np.concatenate([runner.run({name: part})[0] for part in (self.probes[:1], self.probes[1:])])
+        found = np.concatenate([runner.run_fixed(name, part, batch) for part in (self.probes[:1], self.probes[1:])])
         if found.shape != self.expected.shape:
             raise InvalidInput(
                 f"the converted model gives the shape {found.shape}, and its source {self.expected.shape}"

@@ -23,6 +23,11 @@ def to_input(images: Array, spec: Input) -> Array:
     return np.ascontiguousarray(images, spec.dtype)
 
 
+def with_batch_axis(raw: Array, count: int) -> Array:
+    """The output for so many inputs, from a graph that may squeeze out the batch axis of a single one."""
+    return raw[None] if count == 1 and raw.shape[:1] != (1,) else raw
+
+
 def to_maps(raw: Array, spec: Output, size: Size) -> Array:
     """A segmentation output as (N, C, H, W)."""
     channels, (height, width) = spec.channels, size
