@@ -1,12 +1,14 @@
 """Cutting and blending inside the ONNX graph, as a rival to the server's way of doing it on the host."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 
 from harness import serving, show, timed
 from tileloom.client import Client
 from tileloom.convert.graph import Builder
-from tileloom.server.inference.device import choose_devices
+from tileloom.server.inference.device import choose_devices, count_cores
 from tiles import PUBLISHED, drive, preprocessed
 
 
@@ -34,13 +36,15 @@ def stitching(run):
     (device,) = choose_devices(run.device)
     rows, bands = (1, 16) if device.gpu is None else (6, 18)
     image = preprocessed(run, drive(run)[0].image)[: (rows * bands - 1) * 5 + 48]
-    session = device.open_session(banded(onnx.load(run.vessels / "model.onnx"), rows, image.shape[1]))
-    height = (rows - 1) * 5 + 48
+    session = device.open_session(banded(onnx.load(run.vessels / "model.onnx"), rows, image.shape[1]), threads=1)
+    height, tops = (rows - 1) * 5 + 48, range(0, rows * bands * 5, rows * 5)
 
     def in_graph():
         total = np.zeros_like(image)
-        for top in range(0, rows * bands * 5, rows * 5):
-            total[top : top + height] += session.run(None, {"band": image[top : top + height]})[0]
+        with ThreadPoolExecutor(count_cores() if device.gpu is None else 1) as pool:
+            sums = pool.map(lambda top: session.run(None, {"band": image[top : top + height]})[0], tops)
+            for top, band in zip(tops, sums, strict=True):
+                total[top : top + height] += band
         return total
 
     graph_seconds, _ = timed(in_graph, repeats=2)

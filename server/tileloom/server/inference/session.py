@@ -4,7 +4,6 @@ import bisect
 import logging
 import math
 import re
-import timeit
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from tileloom.server.imaging.files import Array
-from tileloom.server.inference.device import Device
+from tileloom.server.inference.cores import Run, share_cores
+from tileloom.server.inference.device import Device, count_cores
 from tileloom.server.inference.plans import usual_tile
 from tileloom.server.models.manifest import Manifest
+from tileloom.server.models.tensors import with_batch_axis
 from tileloom.wire.errors import InvalidInput, ModelFailure
 
 log = logging.getLogger(__name__)
 
 _LIGHT_GRAPH_BYTES = 2**23
-_SOLO_SECONDS = 0.005
+"""Up to this size, a second copy of the weights is worth a session with one thread."""
 _OUT_OF_MEMORY = re.compile("failed to allocate|out of memory|alloc_failed|bad_alloc", re.IGNORECASE)
 _SOURCE_PATH = re.compile(r"\S*/\S+\.(cc|h|cu):\d+")
 _batch_sizes = lru_cache(256)(Device.batch_sizes)
@@ -33,13 +34,10 @@ class Session:
         self.name = name
         self._spec, runtime = manifest.input, manifest.runtime
         self._batch_pixels = runtime.batch and runtime.batch * math.prod(usual_tile(manifest))
-        self._outputs = [output]
+        self._output = output
         self._device, self._graph = devices[0], graph
-        self._solo: Any = None
-        self._solo_values = 0
-        """A batch of up to so many values runs on the solo session, which has one thread."""
         try:
-            self._sessions = [device.open_session(graph, bool(runtime.channels_last)) for device in devices]
+            self._runs = [self._bind(device.open_session(graph, bool(runtime.channels_last))) for device in devices]
         except Exception as error:  # onnxruntime's errors share no base class.
             raise InvalidInput(f"onnxruntime cannot load the model {name}: {error}") from None
 
@@ -60,8 +58,7 @@ class Session:
         if padding:
             batch = np.concatenate([batch, np.zeros((padding, *batch.shape[1:]), batch.dtype)])
         try:
-            session = self._solo if batch.size <= self._solo_values else self._sessions[device]
-            output: Array = session.run(self._outputs, {self._spec.name: batch})[0]
+            output = self._runs[device](batch)
         except Exception as error:
             smaller = [size for size in self.batch_sizes(batch.shape[1:]) if size <= len(batch) // 2]
             if smaller and _OUT_OF_MEMORY.search(str(error)):
@@ -72,8 +69,6 @@ class Session:
             # onnxruntime puts its own source paths before the cause.
             cause = _SOURCE_PATH.sub("", str(error).strip().rsplit(") ", 1)[-1])
             raise ModelFailure(f"{self.name} cannot run an input of shape {batch.shape[1:]}: {cause}") from None
-        if len(batch) == 1 and output.shape[:1] != (1,):  # A graph for single images may drop the batch axis.
-            output = output[None]
         if len(output) != len(batch):
             raise ModelFailure(f"{self.name} gave {len(output)} results for {len(batch)} inputs")
         return output[:count]
@@ -81,21 +76,14 @@ class Session:
     def warm_up(self, example: Array) -> Array:
         """Run each batch size that costs a search for kernels. Returns the output for the one example."""
         sizes = self.batch_sizes(example.shape[1:]) if self._device.pads_batches else (1,)
-        for device in range(len(self._sessions)):
+        for device in range(len(self._runs)):
             for size in reversed(sizes):  # Largest first, so that the memory arena grows once.
                 output = self.run(np.repeat(example, size, axis=0), device)
-        if not self._device.pads_batches and not self._spec.batch:
-            self._prepare_solo(example)
+        if not self._device.pads_batches and not self._spec.batch and len(self._graph) < _LIGHT_GRAPH_BYTES:
+            solo = self._bind(self._device.open_session(self._graph, False, 1))
+            self._runs[0] = share_cores(self._runs[0], solo, example, count_cores())
         return output[:1]
 
-    def _prepare_solo(self, example: Array) -> None:
-        """For a light batch, waking a pool of threads takes more of the cores than it gives back."""
-
-        def seconds(session: Any) -> float:
-            return min(
-                timeit.repeat(lambda: session.run(self._outputs, {self._spec.name: example}), number=1, repeat=3)
-            )
-
-        if len(self._graph) < _LIGHT_GRAPH_BYTES and seconds(self._sessions[0]) < _SOLO_SECONDS / 4:
-            self._solo = self._device.open_session(self._graph, False, 1)
-            self._solo_values = int(example.size * _SOLO_SECONDS / seconds(self._solo))
+    def _bind(self, session: Any) -> Run:
+        outputs, name = [self._output], self._spec.name
+        return lambda batch: with_batch_axis(session.run(outputs, {name: batch})[0], len(batch))
