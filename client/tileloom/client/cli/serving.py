@@ -56,7 +56,7 @@ def serve(
 
 
 def _shape(sides: tuple[int, ...]) -> str:
-    return "x".join(str(side or "any") for side in sides)
+    return "x".join(str(side or "?") for side in sides)
 
 
 def models(
