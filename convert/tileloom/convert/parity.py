@@ -25,6 +25,10 @@ def make_probes(preprocess: Preprocessor, spec: Input, size: Size) -> Array:
     return to_input(np.stack(pictures), spec)
 
 
+def _one_then_the_rest(run: Callable[[Array], Array], probes: Array) -> Array:
+    return np.concatenate([with_batch_axis(run(part), len(part)) for part in (probes[:1], probes[1:])])
+
+
 @dataclass(frozen=True)
 class Parity:
     """The source's outputs for some probes, run as a batch of one and a batch of the rest."""
@@ -34,12 +38,15 @@ class Parity:
 
     @classmethod
     def of(cls, reference: Callable[[Array], Array], probes: Array) -> "Parity":
-        return cls(probes, np.concatenate([with_batch_axis(reference(probes[:1]), 1), reference(probes[1:])]))
+        return cls(probes, _one_then_the_rest(reference, probes))
 
     def check(self, model: onnx.ModelProto, batch: int | None) -> float:
         """The largest difference from the source. A mismatch is an error."""
         runner, name = Runner(model), model.graph.input[0].name
-        found = np.concatenate([runner.run_fixed(name, part, batch) for part in (self.probes[:1], self.probes[1:])])
+        if batch:
+            found = runner.run_fixed(name, self.probes, batch)
+        else:
+            found = _one_then_the_rest(lambda part: runner.run({name: part})[0], self.probes)
         if found.shape != self.expected.shape:
             raise InvalidInput(
                 f"the converted model gives the shape {found.shape}, and its source {self.expected.shape}"
