@@ -1,7 +1,6 @@
 """Whole data sets, large images and memory."""
 
 import io
-import os
 import shutil
 import struct
 import zlib
@@ -16,6 +15,7 @@ from harness import command, serving, show, timed, watching
 from tileloom.client import Client, Example, LimitExceeded
 from tileloom.client.datasets.examples import labelled_set
 from tileloom.convert import convert
+from tileloom.server.inference.device import count_cores
 
 
 def plain_loop(model, paths, side):
@@ -30,7 +30,7 @@ def plain_loop(model, paths, side):
         return session.run(None, {"image": pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255})
 
     def loop(size):
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(count_cores()) as pool:
             return list(pool.map(work, [paths[start : start + size] for start in range(0, len(paths), size)]))
 
     return partial(loop, min((1, 4, 16), key=lambda size: timed(loop, size)[0]))
