@@ -5,6 +5,7 @@ FROM python:3.11-slim-bookworm AS source
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY protos protos
+COPY core core
 COPY server server
 COPY client client
 COPY convert convert

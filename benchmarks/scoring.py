@@ -5,8 +5,8 @@ from PIL import Image
 
 from harness import command, peer, serving, show, timed
 from tileloom.client import Client, Example
-from tileloom.server.scoring.curves import areas, curve_points
-from tileloom.server.scoring.histogram import Histogram
+from tileloom.core.metrics.curves import areas, curve_points
+from tileloom.core.metrics.histogram import Histogram
 from tiles import drive
 
 

@@ -8,7 +8,7 @@ import onnx
 from harness import serving, show, timed
 from tileloom.client import Client
 from tileloom.convert.graph import Builder
-from tileloom.server.inference.device import choose_devices, count_cores
+from tileloom.server.runtime.device import choose_devices, count_cores
 from tiles import PUBLISHED, drive, preprocessed
 
 

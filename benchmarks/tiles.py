@@ -8,9 +8,9 @@ from PIL import Image
 from harness import peer, serving, show, timed
 from tileloom.client import Client
 from tileloom.client.datasets.examples import segmentation_set
-from tileloom.server.imaging.decode import Pixels
-from tileloom.server.inference.device import choose_devices
-from tileloom.server.models.folder import read_model
+from tileloom.core.io.decode import Pixels
+from tileloom.core.model.folder import read_model
+from tileloom.server.runtime.device import choose_devices
 
 PUBLISHED = {"stride": 5, "blend": "mean", "edge": "pad"}
 
@@ -53,7 +53,7 @@ def overhead(run):
     bare = bare_rate(run, windows[::5, ::5].reshape(-1, 1, 48, 48), count)
     show("bare onnxruntime", bare, "tiles/s")
     show(
-        f"Evaluate, {count:,} tiles, ROC area {report.metrics['roc_auc']:.6f}",
+        f"Evaluate, {count:,} tiles, ROC AUC {report.metrics['roc_auc']:.6f}",
         count / seconds,
         "tiles/s",
         bare=count / seconds / bare,
@@ -94,5 +94,5 @@ def our_times(run, examples, precision):
             yield f"stride 5, {label}", timed(client.segment, "vessels", examples[0].image, **options)[0]
         for tta in ("none", "d4"):
             seconds, report = timed(client.evaluate, "vessels", examples, tile="whole", tta=tta)
-            quality = f"ROC area {report.metrics['roc_auc']:.6f}, F1 {report.metrics['f1']:.4f}"
+            quality = f"ROC AUC {report.metrics['roc_auc']:.6f}, F1 {report.metrics['f1']:.4f}"
             yield f"whole, TTA {tta}: {quality}", seconds / len(examples)

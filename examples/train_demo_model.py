@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from tileloom.client.demo.vessels import generate_eye
-from tileloom.server.imaging.decode import Pixels
-from tileloom.server.imaging.preprocess import Preprocessor
+from tileloom.core.io.decode import Pixels
+from tileloom.core.transforms.preprocess import Preprocessor
 
 PREPROCESS = ["gray", "minmax", "clahe", "rescale"]
 PICTURES, STEPS, BATCH, PATCH = 200, 2000, 16, 64

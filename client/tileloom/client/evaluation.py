@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from tileloom.client.calls import TilingOptions
 from tileloom.client.inputs import Source, to_message
-from tileloom.client.results import Picture, Report
+from tileloom.client.results import Report, Thumbnail
 from tileloom.v1 import evaluate_pb2
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt
 from tileloom.wire.messages import evaluate_to_message
@@ -131,7 +131,7 @@ class Exchange:
         data["failed"] = [row for row in rows if "error" in row]
         data["ignored"] = sum("ignored" in row for row in rows)
         data["per_item"] = [row for row in rows if "error" not in row and "ignored" not in row]
-        pictures = [Picture(rows[self._sent[p.index]], dict(p.panels), p.label) for p in self._report.pictures]
+        pictures = [Thumbnail(rows[self._sent[p.index]], dict(p.panels), p.label) for p in self._report.pictures]
         return Report(data, pictures)
 
 

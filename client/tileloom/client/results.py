@@ -80,7 +80,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Thumbnail:
     """Thumbnails of one item, as image files by name."""
 
     row: dict[str, Any]
@@ -94,8 +94,8 @@ class Picture:
 class Report:
     data: dict[str, Any]
     """The content of report.json."""
-    pictures: list[Picture] = field(default_factory=list)
-    unscored: list[Picture] = field(default_factory=list)
+    pictures: list[Thumbnail] = field(default_factory=list)
+    unscored: list[Thumbnail] = field(default_factory=list)
     """Pictures that have no truth, to show beside the scored ones."""
 
     @property

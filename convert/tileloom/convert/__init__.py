@@ -3,6 +3,6 @@
 from tileloom.convert.conversion import Conversion, convert
 from tileloom.convert.fitting import fit
 from tileloom.convert.pixels import write_pixel_model
-from tileloom.server.models.folder import check_destination
+from tileloom.core.model.folder import check_destination
 
 __all__ = ["Conversion", "check_destination", "convert", "fit", "write_pixel_model"]

@@ -17,12 +17,12 @@ from tileloom.convert.parity import Parity, make_probes
 from tileloom.convert.readers.detect import read_source
 from tileloom.convert.readers.source import ReadOptions, Source
 from tileloom.convert.segmenters import improve
-from tileloom.server.imaging.files import Size
-from tileloom.server.imaging.preprocess import Preprocessor, fixed_size, parse_steps
-from tileloom.server.inference.plans import DEFAULT_TILE, plan_tiling
-from tileloom.server.models.folder import check_destination, write_model
-from tileloom.server.models.graphs import prune
-from tileloom.server.models.manifest import Input, Manifest, build_manifest
+from tileloom.core.model.folder import check_destination, write_model
+from tileloom.core.model.graphs import prune
+from tileloom.core.model.manifest import Input, Manifest, build_manifest
+from tileloom.core.tiling.plans import DEFAULT_TILE, plan_tiling
+from tileloom.core.transforms.preprocess import Preprocessor, fixed_size, parse_steps
+from tileloom.core.types import Size
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
 from tileloom.wire.settings import Task, Tiling, check_choice
 

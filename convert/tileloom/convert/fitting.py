@@ -9,14 +9,14 @@ import onnx
 from tileloom.convert.conversion import Conversion
 from tileloom.convert.graph import Builder, Runner
 from tileloom.convert.head_graph import add_features, add_head
-from tileloom.server.imaging.decode import Picture
-from tileloom.server.imaging.files import Array
-from tileloom.server.inference.classify import Rule, to_classes
-from tileloom.server.limits import Limits
-from tileloom.server.models.folder import read_model, write_model
-from tileloom.server.models.graphs import prune
-from tileloom.server.models.manifest import Layer, Manifest, build_manifest
-from tileloom.server.models.tensors import to_input
+from tileloom.core.decision import Rule
+from tileloom.core.io.decode import LazyImage
+from tileloom.core.limits import Limits
+from tileloom.core.model.folder import read_model, write_model
+from tileloom.core.model.graphs import prune
+from tileloom.core.model.manifest import Layer, Manifest, build_manifest
+from tileloom.core.model.tensors import to_classes, to_input
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput
 from tileloom.wire.settings import FeatureSettings, HeadSettings
 
@@ -39,12 +39,12 @@ def fit(
     far: float | None = None,
     seed: int = 0,
 ) -> Conversion:
-    """Fit on the backbone's features for these images, and write the model. With `far`, it knows strangers."""
-    from tileloom.server.heads.training import Trainer
+    """Fit on the backbone's features for these images, and write the model. With `far`, it knows impostors."""
+    from tileloom.core.heads.training import Trainer
 
     matrix = np.array([[label in names for label in labels] for names in truth])
     trainer = Trainer(features, matrix, labels, head, Rule.settle(multilabel, len(labels), threshold, None), seed)
-    threshold = trainer.stranger_threshold(far) if far else threshold
+    threshold = trainer.impostor_threshold(far) if far else threshold
     fitted = trainer.fit_all()
 
     stored = read_model(backbone)
@@ -87,4 +87,6 @@ def fit(
 
 def _prepare(manifest: Manifest, images: Sequence[Path]) -> Array:
     preprocess, limits = manifest.preprocessor(), Limits.from_environment()
-    return to_input(np.stack([preprocess.read(Picture(path.read_bytes(), limits)) for path in images]), manifest.input)
+    return to_input(
+        np.stack([preprocess.read(LazyImage(path.read_bytes(), limits)) for path in images]), manifest.input
+    )

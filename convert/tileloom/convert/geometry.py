@@ -13,8 +13,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tileloom.convert.graph import attribute, constant, copy_model, dependents, observe_shapes
-from tileloom.server.imaging.files import Array
-from tileloom.server.models.graphs import prune
+from tileloom.core.model.graphs import prune
+from tileloom.core.types import Array
 
 _POINTWISE = {
     *("Abs", "Add", "BatchNormalization", "Cast", "Celu", "Clip", "Div", "Dropout", "Elu", "Erf", "Exp", "Gelu"),

@@ -8,9 +8,9 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from tileloom.server.imaging.files import Array
-from tileloom.server.models.graphs import needs
-from tileloom.server.models.tensors import with_batch_axis
+from tileloom.core.model.graphs import needs
+from tileloom.core.model.tensors import with_batch_axis
+from tileloom.core.types import Array
 
 Shape = tuple[int | None, ...]
 

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 
 from tileloom.convert.graph import Builder
-from tileloom.server.heads.base import Head
-from tileloom.server.heads.neighbours import SHARPNESS, NeighbourHead
-from tileloom.server.heads.networks import LogisticHead, MlpHead
-from tileloom.server.models.manifest import Layer
+from tileloom.core.heads.base import Head
+from tileloom.core.heads.neighbours import SHARPNESS, NeighbourHead
+from tileloom.core.heads.networks import LogisticHead, MlpHead
+from tileloom.core.model.manifest import Layer
 from tileloom.wire.settings import FeatureSettings
 
 

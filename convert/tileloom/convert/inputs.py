@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from tileloom.convert.graph import Shape, declared_shape
-from tileloom.server.imaging.files import Size
-from tileloom.server.models.manifest import InputLayout
+from tileloom.core.model.manifest import InputLayout
+from tileloom.core.types import Size
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 

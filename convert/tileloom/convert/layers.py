@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 
 from tileloom.convert.graph import Runner, ancestors, attribute, dependents, producers
-from tileloom.server.imaging.files import Array
-from tileloom.server.models.graphs import prune
-from tileloom.server.models.manifest import Layer
+from tileloom.core.model.graphs import prune
+from tileloom.core.model.manifest import Layer
+from tileloom.core.types import Array
 
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from tileloom.convert.graph import producers
-from tileloom.server.imaging.files import Array, Size
-from tileloom.server.models.manifest import OutputKind, OutputLayout
+from tileloom.core.model.manifest import OutputKind, OutputLayout
+from tileloom.core.types import Array, Size
 from tileloom.wire.errors import InvalidInput
 from tileloom.wire.settings import Task
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 
 from tileloom.convert.graph import Runner
-from tileloom.server.imaging.decode import Pixels
-from tileloom.server.imaging.files import Array, Size
-from tileloom.server.imaging.preprocess import Preprocessor
-from tileloom.server.imaging.steps import resize
-from tileloom.server.models.manifest import Input
-from tileloom.server.models.tensors import to_input, with_batch_axis
+from tileloom.core.io.decode import Pixels
+from tileloom.core.model.manifest import Input
+from tileloom.core.model.tensors import to_input, with_batch_axis
+from tileloom.core.transforms.preprocess import Preprocessor
+from tileloom.core.transforms.steps import resize
+from tileloom.core.types import Array, Size
 from tileloom.wire.errors import InvalidInput
 
 

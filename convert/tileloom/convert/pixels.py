@@ -8,12 +8,12 @@ import numpy as np
 from tileloom.convert.conversion import split_steps
 from tileloom.convert.graph import Builder
 from tileloom.convert.readers.source import OPSET
-from tileloom.server.imaging.decode import Picture
-from tileloom.server.imaging.files import Array
-from tileloom.server.imaging.preprocess import fixed_size, parse_steps
-from tileloom.server.limits import Limits
-from tileloom.server.models.folder import write_model
-from tileloom.server.models.manifest import Manifest, build_manifest
+from tileloom.core.io.decode import LazyImage
+from tileloom.core.limits import Limits
+from tileloom.core.model.folder import write_model
+from tileloom.core.model.manifest import Manifest, build_manifest
+from tileloom.core.transforms.preprocess import fixed_size, parse_steps
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, attempt
 
 _SAMPLE = 64
@@ -23,7 +23,7 @@ _MOST_PIXELS = 128 * 128
 
 def _look_at(path: Path) -> Array:
     try:
-        return Picture(path.read_bytes(), Limits.from_environment()).decode(None).values
+        return LazyImage(path.read_bytes(), Limits.from_environment()).decode(None).values
     except OSError as error:
         raise InvalidInput(str(error)) from None
 

@@ -11,9 +11,9 @@ from tileloom.convert.geometry import NotConvolutional, free_size
 from tileloom.convert.graph import Runner
 from tileloom.convert.parity import Parity
 from tileloom.convert.upsampling import convolve_before_enlarging
-from tileloom.server.imaging.files import Array, Size
-from tileloom.server.models.manifest import Manifest, build_manifest
-from tileloom.server.models.tensors import to_input, to_maps
+from tileloom.core.model.manifest import Manifest, build_manifest
+from tileloom.core.model.tensors import to_input, to_maps
+from tileloom.core.types import Array, Size
 from tileloom.wire.errors import InvalidInput
 
 _LEAST_GAIN = 1.03

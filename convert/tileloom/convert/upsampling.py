@@ -10,8 +10,8 @@ import onnx
 
 from tileloom.convert.geometry import repeats_pixels
 from tileloom.convert.graph import Builder, attribute, constant, copy_model, observe_shapes, producers
-from tileloom.server.imaging.files import Array
-from tileloom.server.models.graphs import prune
+from tileloom.core.model.graphs import prune
+from tileloom.core.types import Array
 
 # Which of a 3-tap kernel's weights fall on each tap of the 4-tap transposed kernel.
 _TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)

@@ -2,7 +2,7 @@
 
 import typer
 
-from tileloom.client.cli import evaluating, fitting, predicting, preparing, serving, tuning
+from tileloom.client.cli import convert, demo, evaluating, fitting, predicting, serving, tuning
 from tileloom.client.cli.command import add_command
 
 app = typer.Typer(
@@ -13,8 +13,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _function in (
-    preparing.demo,
-    preparing.convert,
+    demo.demo,
+    convert.convert,
     serving.serve,
     serving.models,
     predicting.segment,

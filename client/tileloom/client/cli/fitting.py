@@ -89,7 +89,7 @@ def fit(
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write. Its report goes inside.")],
     fitting: HeadOptions,
     extraction: FeatureOptions,
-    far: Annotated[float | None, Option(help='Answer "unknown" for all but this share of strangers.')] = None,
+    far: Annotated[float | None, Option(help='Answer "unknown" for all but this share of impostors.')] = None,
     test_share: TestShare = CrossValidation.test_share,
     threshold: Threshold = None,
     ignore: Ignore = None,

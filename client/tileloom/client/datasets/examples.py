@@ -14,7 +14,7 @@ from tileloom.client.datasets.tables import Row, Table
 from tileloom.client.datasets.truth import (
     Truth,
     groups_from_tables,
-    meet_labels,
+    match_labels,
     read_tables,
     truth_from_folders,
     truth_from_tables,
@@ -101,7 +101,7 @@ def labelled_set(
     """
     found = find_files(images, skip=skip)
     known = truth_from_tables(truth, found.paths, labels) if truth else truth_from_folders(found.files)
-    renamed = meet_labels(known, labels, labelled, ignore) if labels else {}
+    renamed = match_labels(known, labels, labelled, ignore) if labels else {}
     examples = _attach([Example(path) for path in found.paths], known, renamed)
     names = tuple(labels) or tuple(name for name in known.names if name != ignore)
     return DataSet(examples, found.notes + known.notes, names, _task_of(known))
@@ -170,6 +170,6 @@ def saved_scores(
     else:
         known = truth_from_folders([File(Path(name), tuple(name.split("/")[-2:-1])) for name in rows])
     numbered = labels == table.columns == _numbers(len(labels))
-    renamed = meet_labels(known, labels, not numbered, ignore)
+    renamed = match_labels(known, labels, not numbered, ignore)
     examples = _attach([_read_scores(table, row, columns) for row in rows.values()], known, renamed)
     return DataSet(examples, known.notes, labels, _task_of(known))

@@ -85,7 +85,7 @@ def _as_number(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def meet_labels(truth: Truth, labels: Sequence[str], labelled: bool, ignore: str | None) -> dict[str, str]:
+def match_labels(truth: Truth, labels: Sequence[str], labelled: bool, ignore: str | None) -> dict[str, str]:
     """The model's label for each name in the truth. Whatever could be matched wrongly is an error."""
     alike: dict[str | int | None, list[str]] = defaultdict(list)
     for label in labels:
@@ -94,11 +94,11 @@ def meet_labels(truth: Truth, labels: Sequence[str], labelled: bool, ignore: str
     alike[None] = []
     names, exact = [name for name in truth.names if name != ignore], set(labels)
     found = {name: [name] if name in exact else alike[fold(name)] or alike[_as_number(name)] for name in names}
-    strangers = [name for name in names if len(found[name]) != 1]
+    unmatched = [name for name in names if len(found[name]) != 1]
     cure = "give the model's classes, in its own order, with --labels"
-    if strangers:
+    if unmatched:
         have = f"the labels are {listing(labels)}" if labelled else f"its {len(labels)} classes have no labels"
-        raise InvalidSettings(f"the model has no class {listing(map(repr, strangers))} ({have}); {cure}")
+        raise InvalidSettings(f"the model has no class {listing(map(repr, unmatched))} ({have}); {cure}")
     widths = {len(name) for name in names}
     if truth.from_folders and not labelled and (len(widths) > 1 or min(widths, default=9) < len(labels[-1])):
         raise InvalidSettings(

@@ -16,7 +16,7 @@ from tileloom.client.cli.terminal import say
 from tileloom.client.datasets.examples import segmentation_set
 from tileloom.client.demo.vessels import generate_eye
 from tileloom.client.report.names import figure, interval
-from tileloom.client.results import Picture
+from tileloom.client.results import Thumbnail
 from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.settings import FeatureSettings, HeadSettings
 
@@ -58,7 +58,7 @@ def _fit_side_classifier(models: Path, sides: dict[Path, str], target: Target) -
     )
 
 
-def _real_photograph(client: Client) -> list[Picture]:
+def _real_photograph(client: Client) -> list[Thumbnail]:
     package = importlib.util.find_spec("skimage")
     path = Path(package.origin).parent / "data" / "retina.jpg" if package and package.origin else None
     if path is None or not path.is_file():
@@ -69,7 +69,7 @@ def _real_photograph(client: Client) -> list[Picture]:
     jpeg = io.BytesIO()
     photograph.save(jpeg, "JPEG", quality=88)
     return [
-        Picture({"item": "On a real photograph", "caption": _CAPTION}, {"image": jpeg.getvalue(), "mask": mask.png})
+        Thumbnail({"item": "On a real photograph", "caption": _CAPTION}, {"image": jpeg.getvalue(), "mask": mask.png})
     ]
 
 
@@ -105,6 +105,6 @@ def run_tour(out: Path, target: Target) -> dict[str, str]:
         f"accuracy {figure(sided.metrics['accuracy'])} on {len(unseen)} unseen pictures",
         "ExtractFeatures": f"{len(vector)} features",
         "Evaluate": f"F1 {figure(metrics['f1'])} ({interval(report.data, 'f1')}), "
-        f"ROC area {figure(metrics['roc_auc'])}, on {report.data['count']} generated pictures",
+        f"ROC AUC {figure(metrics['roc_auc'])}, on {report.data['count']} generated pictures",
         "Report": str(page),
     }

@@ -3,8 +3,8 @@
 from typing import Any
 
 NAMES = {
-    "roc_auc": "ROC area",
-    "pr_auc": "PR area",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
     "f1": "F1",
     "iou": "IoU",
     "mcc": "MCC",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tileloom.convert.readers.source import OPSET, ReadOptions, Source, import_extra
-from tileloom.server.models.graphs import prune
+from tileloom.core.model.graphs import prune
 from tileloom.wire.errors import InvalidInput
 
 

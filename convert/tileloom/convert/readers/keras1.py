@@ -8,7 +8,7 @@ import numpy as np
 from tileloom.convert.graph import Builder
 from tileloom.convert.readers.keras1_layers import LAYERS, Layer, Value
 from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose
-from tileloom.server.imaging.files import Array
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 
 Config = dict[str, Any]

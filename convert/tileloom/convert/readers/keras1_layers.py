@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tileloom.convert.graph import Builder
-from tileloom.server.imaging.files import Array
+from tileloom.core.types import Array
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import numpy as np
 from tileloom.convert.labels import distinct
 from tileloom.convert.readers.source import ReadOptions, Source, choose, import_extra
 from tileloom.convert.readers.tf_graph import freeze, tensorflow, to_onnx
-from tileloom.server.imaging.files import Array
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 # Keras 2 stores `x + y` or `tf.concat(...)` as the name of a TensorFlow function. These only compute.

@@ -8,8 +8,8 @@ from onnx import version_converter
 
 from tileloom.convert.graph import Runner, copy_model, declared_shape, dependents
 from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose
-from tileloom.server.imaging.files import Array
-from tileloom.server.models.graphs import prune
+from tileloom.core.model.graphs import prune
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput
 
 _OLDEST_OPSET = 13

@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from tileloom.server.imaging.files import Array, Size
-from tileloom.server.models.manifest import InputLayout
+from tileloom.core.model.manifest import InputLayout
+from tileloom.core.types import Array, Size
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import Task
 

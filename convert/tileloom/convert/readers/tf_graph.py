@@ -32,7 +32,7 @@ def to_onnx(graph_def: Any, source: str, output: str, layers: Mapping[str, str])
     outputs = list(dict.fromkeys([output, *layers.values()]))
     with tensorflow().device("/cpu:0"):
         model, _ = tf2onnx.convert.from_graph_def(graph_def, input_names=[source], output_names=outputs, opset=OPSET)
-    strangers = {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)}
-    if strangers:
-        raise InvalidInput(f"ONNX has no counterpart of the TensorFlow operations {listing(sorted(strangers))}")
+    unmatched = {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)}
+    if unmatched:
+        raise InvalidInput(f"ONNX has no counterpart of the TensorFlow operations {listing(sorted(unmatched))}")
     return model  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ import numpy as np
 from tileloom.convert.graph import Shape
 from tileloom.convert.readers.source import choose
 from tileloom.convert.readers.tf_graph import tensorflow
-from tileloom.server.imaging.files import Size
+from tileloom.core.types import Size
 from tileloom.wire.errors import InvalidInput, listing
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")

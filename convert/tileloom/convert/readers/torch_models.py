@@ -14,7 +14,7 @@ from typing import Any
 
 from tileloom.convert.labels import distinct
 from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose, import_extra
-from tileloom.server.imaging.files import Array
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import grpc
 
-from tileloom.server.inference.engine import Engine
-from tileloom.server.inference.model import Model
-from tileloom.server.inference.registry import Registry
+from tileloom.server.registry import Registry
+from tileloom.server.runtime.model import Model
+from tileloom.server.scheduling.engine import Engine
 from tileloom.wire.errors import LimitExceeded, Overloaded, TileloomError
 from tileloom.wire.status import to_status
 

@@ -7,11 +7,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from tileloom.server.inference.engine import Engine
-from tileloom.server.inference.registry import Registry
+from tileloom.server.registry import Registry
 from tileloom.server.rpc.access import Access, TokenGuard
 from tileloom.server.rpc.open_inference import OpenInferenceServicer
 from tileloom.server.rpc.servicer import VisionServicer
+from tileloom.server.scheduling.engine import Engine
 from tileloom.v1 import vision_pb2, vision_pb2_grpc
 from tileloom.wire.errors import Unavailable
 from tileloom.wire.settings import LARGEST_MESSAGE

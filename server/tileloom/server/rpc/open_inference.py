@@ -8,15 +8,15 @@ from typing import Any
 import grpc
 import numpy as np
 
-from tileloom.server.budget import weigh
-from tileloom.server.imaging.files import Array
-from tileloom.server.inference.batcher import Caller
-from tileloom.server.inference.features import Extractor
-from tileloom.server.inference.images import Outcome
-from tileloom.server.inference.live import SegmentOptions, check_reply_size, classify_live, segment_live
-from tileloom.server.inference.model import Model
-from tileloom.server.models.tensors import check_finite
+from tileloom.core.model.tensors import check_finite
+from tileloom.core.types import Array
 from tileloom.server.rpc.calls import Context, Servicer, rpc
+from tileloom.server.runtime.model import Model
+from tileloom.server.scheduling.admission import request_bytes
+from tileloom.server.scheduling.batcher import Caller
+from tileloom.server.tasks.features import Extractor
+from tileloom.server.tasks.images import Outcome
+from tileloom.server.tasks.live import SegmentOptions, check_reply_size, classify_live, segment_live
 from tileloom.v1 import open_inference_pb2 as pb
 from tileloom.wire.arrays import array_from_bytes
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, TileloomError, listing
@@ -157,7 +157,7 @@ class OpenInferenceServicer(Servicer):
     async def _run_tensor(self, model: Model, batch: Array) -> Array:
         size = model.sample_output.nbytes * batch.size // (math.prod(model.size) * model.manifest.input.channels)
         check_reply_size(size, "send a smaller batch")
-        with self.engine.memory.hold(weigh(batch) + 4 * size):
+        with self.engine.memory.hold(request_bytes(batch) + 4 * size):
             output = await self.engine.batcher.submit(model.session, batch, Caller())
         check_finite(output)
         return output

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tileloom.server.evaluation.records import Counts, ItemResult, Summary
-from tileloom.server.imaging.render import mask_png
-from tileloom.server.inference.images import Outcome
-from tileloom.server.inference.live import Classified, Segmented
-from tileloom.server.inference.model import Model
-from tileloom.server.inference.plans import plan_tiling
+from tileloom.core.io.render import mask_png
+from tileloom.core.tiling.plans import plan_tiling
+from tileloom.server.runtime.model import Model
+from tileloom.server.tasks.evaluate.records import Counts, ItemResult, Summary
+from tileloom.server.tasks.images import Outcome
+from tileloom.server.tasks.live import Classified, Segmented
 from tileloom.v1 import evaluate_pb2, types_pb2, vision_pb2
 from tileloom.wire.arrays import array_to_message
 from tileloom.wire.errors import TileloomError

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from tileloom.server.evaluation.records import Counts, Example
-from tileloom.server.imaging.files import ImageData
-from tileloom.server.inference.images import Item
-from tileloom.server.limits import Limits
+from tileloom.core.limits import Limits
+from tileloom.core.types import ImageData
+from tileloom.server.tasks.evaluate.records import Counts, Example
+from tileloom.server.tasks.images import Item
 from tileloom.v1 import evaluate_pb2, types_pb2
 from tileloom.wire.arrays import array_from_message
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError, attempt

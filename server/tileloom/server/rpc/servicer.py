@@ -3,15 +3,15 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
-from tileloom.server.budget import weigh
-from tileloom.server.evaluation.records import ItemResult
-from tileloom.server.evaluation.stream import evaluate, waiting_for_caller
-from tileloom.server.inference.batcher import Caller
-from tileloom.server.inference.features import Extractor
-from tileloom.server.inference.live import SegmentOptions, check_reply_size, classify_live, segment_live
 from tileloom.server.rpc import replies
 from tileloom.server.rpc.calls import Context, Servicer, rpc
 from tileloom.server.rpc.requests import read_examples, read_image, read_images
+from tileloom.server.scheduling.admission import request_bytes
+from tileloom.server.scheduling.batcher import Caller
+from tileloom.server.tasks.evaluate.records import ItemResult
+from tileloom.server.tasks.evaluate.stream import evaluate, waiting_for_caller
+from tileloom.server.tasks.features import Extractor
+from tileloom.server.tasks.live import SegmentOptions, check_reply_size, classify_live, segment_live
 from tileloom.v1 import evaluate_pb2, vision_pb2, vision_pb2_grpc
 from tileloom.wire import messages
 from tileloom.wire.errors import InvalidSettings
@@ -49,7 +49,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
         extractor = Extractor(self.engine, model, messages.features_from_message(request.settings), Caller())
         size = len(images) * (4 * extractor.length + 32)
         check_reply_size(size, "send fewer images, or pool")
-        with self.engine.memory.hold(weigh(*images) + 3 * size):
+        with self.engine.memory.hold(request_bytes(*images) + 3 * size):
             outcomes = await extractor.run(images)
             return await self.engine.offload(replies.features, model, extractor.layer_name, outcomes)
 

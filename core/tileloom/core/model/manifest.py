@@ -1,0 +1,193 @@
+"""model.toml: everything about a model that its graph does not say. docs/models.md describes each key."""
+
+import tomllib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from tileloom.core.io.render import MOST_CLASSES
+from tileloom.core.transforms.preprocess import Preprocessor
+from tileloom.core.types import Size
+from tileloom.wire.errors import InvalidInput, InvalidSettings
+from tileloom.wire.settings import Blend, Edge, Precision, Task, Tta
+
+FORMAT = 1
+InputLayout = Literal["NCHW", "NHWC", "NHW", "flat"]
+OutputLayout = Literal["NCHW", "NHWC", "NCP", "NPC", "NC"]
+OutputKind = Literal["logits", "probabilities", "scores", "similarities", "features"]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Input(Table):
+    name: str
+    layout: InputLayout
+    dtype: Literal["float32", "float16", "float64", "uint8"] = "float32"
+    channels: PositiveInt
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    batch: PositiveInt | None = None
+
+
+class Output(Table):
+    name: str
+    layout: OutputLayout
+    kind: OutputKind
+    channels: PositiveInt
+
+
+class TilingDefaults(Table):
+    tile: tuple[PositiveInt, PositiveInt] | None = None
+    whole: bool | None = None
+    stride: PositiveInt | None = None
+    blend: Blend | None = None
+    edge: Edge | None = None
+    tta: Tta | None = None
+
+
+class Whole(Table):
+    """What `convert` proved about a segmentation network, or why it could not."""
+
+    reach: NonNegativeInt | None = None
+    """How many pixels a result can see to each side: the receptive field is twice this, plus one."""
+    alignment: PositiveInt = 1
+    refusal: str | None = None
+
+
+class Runtime(Table):
+    batch: PositiveInt | None = None
+    precision: Precision | None = None
+    channels_last: bool | None = None
+
+
+class Layer(Table):
+    tensor: str
+    shape: tuple[PositiveInt, ...]
+    """For one image, in the source model's axis order."""
+    axes: tuple[NonNegativeInt, ...] | None = None
+    """The transposition from the tensor to that order, batch axis included."""
+    channel_axis: int = -1
+    """Within `shape`."""
+
+
+class Manifest(Table):
+    format: Literal[1] = 1
+    task: Task
+    labels: tuple[str, ...] = ()
+    preprocess: tuple[str, ...]
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    feature_layer: str | None = None
+    input: Input
+    output: Output
+    tiling: TilingDefaults = TilingDefaults()
+    whole: Whole | None = None
+    runtime: Runtime = Runtime()
+    source: dict[str, str | int | float] = {}
+    layers: dict[str, Layer] = {}
+
+    @property
+    def classes(self) -> int:
+        """One channel stands for the second of two classes, except in a multi-label model."""
+        return self.output.channels if self.task in ("multilabel", "embed") else max(2, self.output.channels)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.labels or (() if self.task == "embed" else tuple(map(str, range(self.classes))))
+
+    @property
+    def all_layers(self) -> dict[str, Layer]:
+        """A model that takes whole images also offers its own output."""
+        own = {"output": Layer(tensor=self.output.name, shape=(self.output.channels,))}
+        return self.layers if self.task == "segment" else self.layers | own
+
+    @property
+    def default_layer(self) -> str:
+        return self.feature_layer or "output"
+
+    def preprocessor(self) -> Preprocessor:
+        size: Size | None = None if self.task == "segment" else self.input.size
+        return Preprocessor(self.preprocess, self.input.channels, size)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        segments = self.task == "segment"
+        if self.labels and len(self.labels) != self.classes:
+            raise ValueError(f"there are {len(self.labels)} labels, but the model has {self.classes} classes")
+        if len(set(self.labels)) < len(self.labels) or "" in self.labels:
+            raise ValueError("every label needs a name of its own")
+        if segments == (self.output.layout == "NC"):
+            raise ValueError(f"the output layout {self.output.layout} does not suit the task {self.task}")
+        if (self.task == "embed") != (self.output.kind == "features"):
+            raise ValueError(f"an output of {self.output.kind} does not suit the task {self.task}")
+        if not segments and not self.input.size:
+            raise ValueError(f"input.size is required for the task {self.task}")
+        if self.feature_layer and self.feature_layer not in self.layers:
+            raise ValueError(f"feature_layer {self.feature_layer!r} is not one of the layers")
+        if segments and self.classes > MOST_CLASSES:
+            raise ValueError(f"a mask holds at most {MOST_CLASSES} classes; the model has {self.classes}")
+        try:
+            steps = {step.name for step in self.preprocessor().steps}
+        except InvalidSettings as error:
+            raise ValueError(str(error)) from None
+        if segments and "crop" in steps:
+            raise ValueError("`crop` would leave part of the mask without a result; use `resize`, or tiles")
+        if "flatten" in steps and self.input.layout != "flat":
+            raise ValueError(f"`flatten` is for a model with a flat input, and this one takes {self.input.layout}")
+        if self.input.dtype == "uint8" and steps & {"rescale", "normalize"}:
+            raise ValueError("the model takes uint8 pixels, which `rescale` or `normalize` would destroy")
+        return self
+
+
+def build_manifest(fields: dict[str, Any]) -> Manifest:
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidSettings("; ".join(_explain(problem) for problem in error.errors())) from None
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {key!r}"
+    return f"{key}: {problem['msg']}" if key else str(problem["msg"]).removeprefix("Value error, ")
+
+
+def parse_manifest(data: bytes, name: str) -> Manifest:
+    try:
+        fields = tomllib.loads(data.decode("utf-8-sig"))
+        if fields.get("format") != FORMAT:
+            raise InvalidSettings(f"this tileloom reads format = {FORMAT}; got {fields.get('format')}")
+        return build_manifest(fields)
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError, InvalidSettings) as error:
+        raise InvalidInput(f"{name}/model.toml: {error}") from None
+
+
+def dump_manifest(manifest: Manifest) -> bytes:
+    import tomlkit
+
+    fields = manifest.model_dump(mode="json", exclude_none=True)
+    return tomlkit.dumps({key: value for key, value in fields.items() if value != {}}).encode()
+
+
+def edit_manifest(data: bytes, tables: dict[str, dict[str, Any]]) -> bytes:
+    """Set these tables' keys, or remove those given as None. The rest, comments included, stays as it is."""
+    import tomlkit
+
+    document = tomlkit.parse(data.decode("utf-8-sig"))
+    for name, values in tables.items():
+        table = document.setdefault(name, tomlkit.table())
+        for key, value in values.items():
+            if value is None:
+                table.pop(key, None)
+            else:
+                table[key] = value
+    return tomlkit.dumps(document).encode()

@@ -1,0 +1,1 @@
+"""The grid of tiles, blending, and test-time augmentation."""

@@ -1,1 +1,0 @@
-"""Decoding, preprocessing and masks."""

@@ -1,1 +1,0 @@
-"""Running models: sessions, batching, tiling and the three tasks."""

@@ -1,0 +1,1 @@
+"""Segment, Classify, ExtractFeatures and Evaluate, each written once for every protocol."""

@@ -1,0 +1,110 @@
+"""Masks as users have them."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+from tileloom.client import Example, InvalidInput
+from tileloom.core.io.masks import read_mask
+from tileloom.core.limits import Limits
+from toys import encode, noise, paletted
+
+Y, X = np.mgrid[:64, :64]
+DISC = (np.hypot(Y - 30, X - 28) < 15).astype(np.uint8)
+THREE = (X // 22).astype(np.uint8)
+
+
+def read(data, classes=2, ignore=None):
+    return read_mask(data, "mask", classes, Limits(), None, ignore)
+
+
+BINARY_FORMS = {
+    "0/1": lambda ids: encode(ids),
+    "0/255": lambda ids: encode(ids * 255),
+    "0/1 gif": lambda ids: encode(ids, "GIF"),
+    "0/255 gif": lambda ids: encode(ids * 255, "GIF"),
+    "1-bit": lambda ids: encode(ids > 0),
+    "1-bit tiff": lambda ids: encode(ids > 0, "TIFF", compression="group4"),
+    "rgb": lambda ids: encode(np.dstack([ids * 255] * 3)),
+    "rgb 0/1": lambda ids: encode(np.dstack([ids] * 3)),
+    "red": lambda ids: encode(np.dstack([ids * 200, ids * 0, ids * 0])),
+    "rgba": lambda ids: encode(Image.fromarray(ids * 255).convert("RGBA")),
+    "near black and white": lambda ids: encode(paletted(ids, [(4, 2, 4), (252, 254, 252)]), "GIF"),
+    "white first": lambda ids: encode(paletted(1 - ids, [(255, 255, 255), (0, 0, 0)])),
+    "red first": lambda ids: encode(paletted(1 - ids, [(255, 0, 0), (0, 0, 0)])),
+    "coloured palette": lambda ids: encode(paletted(ids, [(0, 0, 90), (128, 0, 0)])),
+    "16-bit": lambda ids: encode(ids.astype(np.uint16) * 65535),
+    "16-bit 0/1": lambda ids: encode(ids.astype(np.uint16)),
+    "float": lambda ids: encode(ids.astype(np.float32), "TIFF"),
+    "int64 array": lambda ids: ids.astype(np.int64),
+}
+
+
+@pytest.mark.parametrize("form", BINARY_FORMS)
+@pytest.mark.parametrize("ids", [DISC, DISC * 0, DISC * 0 + 1], ids=["disc", "black", "white"])
+def test_every_form_of_a_binary_mask_gives_the_same_ids(form, ids):
+    mask = read(BINARY_FORMS[form](ids))
+    np.testing.assert_array_equal(mask.ids, ids)
+    assert not mask.cut
+
+
+def test_a_mask_painted_on_a_transparent_layer():
+    np.testing.assert_array_equal(read(encode(np.dstack([DISC * 0] * 3 + [DISC * 255]))).ids, DISC)
+
+
+@pytest.mark.parametrize("radius", [None, 0.6, 3])
+def test_jpeg_and_soft_masks_are_cut_and_the_report_says_so(client, radius):
+    image = Image.fromarray(DISC * 255)
+    data = encode(image.filter(ImageFilter.GaussianBlur(radius))) if radius else encode(image, "JPEG")
+    report = client.evaluate("identity", [Example(DISC * 255, data)]).data
+    assert report["metrics"]["f1"] > 0.97
+    assert "cut at half range" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("data", "values"),
+    [
+        (encode(np.array([0, 1, 255], np.uint8)[THREE]), "0, 1, 255"),
+        (encode(np.array([0, 1, 255], np.uint8)[THREE], "GIF"), "0, 1, 255"),
+        (encode(np.array([0, 128, 255], np.uint8)[THREE]), "0, 128, 255"),
+        (encode(np.array([0, 128, 255], np.uint8)[THREE], "JPEG"), "JPEG"),
+        (encode(np.array([0, 50, 100, 150, 200, 255], np.uint8)[X // 11]), "0, 50, 100"),
+        (encode(np.array([1, 255], np.uint8)[DISC]), "1, 255"),
+        (encode(DISC, "JPEG"), "0, 1.*JPEG"),
+        (encode(THREE), "0, 1, 2"),
+        (encode(noise(64, 64)), "and 244 more"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_ambiguous_binary_mask_is_an_error_that_lists_its_values(data, values):
+    with pytest.raises(InvalidInput, match=values):
+        read(data)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_ids_are_kept_and_the_ignored_value_is_left_out(classes):
+    ids = np.where(DISC, 255, THREE % classes).astype(np.uint8)
+    greys = np.pad([[0] * 3, [120] * 3, [250] * 3], ((0, 253), (0, 0)), constant_values=60)
+    for data in (encode(ids), encode(ids, "GIF"), encode(paletted(ids, noise(256, 3))), encode(paletted(ids, greys))):
+        mask = read(data, classes, ignore=255)
+        np.testing.assert_array_equal(mask.ids, np.where(DISC, 0, ids))
+        np.testing.assert_array_equal(mask.ignored, DISC)
+
+
+def test_an_id_that_the_model_lacks_is_an_error():
+    with pytest.raises(InvalidInput, match=r"0, 3, 6.*ids 0 to 2"):
+        read(encode(paletted(THREE * 3, noise(256, 3))), classes=3)
+    with pytest.raises(InvalidInput, match="colours"):
+        read(encode(np.eye(3, dtype=np.uint8)[THREE] * 255), classes=3)
+
+
+def test_a_mask_of_another_size_is_never_resized(client):
+    report = client.evaluate("identity", [Example(DISC, DISC[:60]), Example(prediction=DISC, truth=DISC)])
+    assert "64 wide, 60 high, but its image is 64 wide, 64 high" in report.failed[0]["error"]
+    assert "has no image" in report.failed[1]["error"]
+
+
+def test_scores_outside_the_unit_range_are_refused(client):
+    examples = [Example(prediction=scores, truth=DISC) for scores in (DISC * 8.0 - 4, DISC * np.nan)]
+    errors = [row["error"] for row in client.evaluate(None, examples, task="segment", labels=["a", "b"]).failed]
+    assert "from -4 to 4" in errors[0] and "NaN" in errors[1]

@@ -1,0 +1,148 @@
+"""Concurrency, driven by holding each batch at the device until the test lets it go."""
+
+import asyncio
+import queue
+import threading
+
+import numpy as np
+import pytest
+
+from tileloom.client import AsyncClient, Client, InvalidInput, ModelFailure
+from tileloom.server import ServerSettings, in_background
+from tileloom.server.monitoring.metrics import Metrics
+from tileloom.server.runtime.device import Device
+from tileloom.server.runtime.session import Session
+from tileloom.server.scheduling.batcher import Batcher, Caller
+from toys import encode, noise
+
+
+class Gate:
+    """Stands in for a session: doubles its inputs, one batch each time it is let through."""
+
+    def __init__(self, size):
+        self.size, self.arrived, self.permits = size, queue.Queue(), threading.Semaphore(0)
+
+    name = "gate"
+
+    def padding(self, count, shape):
+        return 0
+
+    def batch_sizes(self, shape):
+        return (self.size,)
+
+    def run(self, batch, device):
+        self.arrived.put(batch.tolist())
+        assert self.permits.acquire(timeout=30)
+        if (batch < 0).any():
+            raise ModelFailure("negative")
+        return batch * 2
+
+    async def next_batch(self):
+        self.permits.release()
+        return await asyncio.to_thread(self.arrived.get, timeout=30)
+
+
+def with_busy_batcher(test):
+    async def main():
+        batcher, gate = Batcher(Metrics()), Gate(4)
+        batcher.submit(gate, np.array([0]), Caller())
+        assert await asyncio.to_thread(gate.arrived.get, timeout=30) == [0]
+        try:
+            await test(lambda rows, live=True: batcher.submit(gate, np.array(rows), Caller(live)), gate)
+        finally:
+            gate.permits.release(100)
+            batcher.close()
+
+    return lambda: asyncio.run(main())
+
+
+@with_busy_batcher
+async def test_a_small_call_joins_the_next_batch_of_a_large_one(submit, gate):
+    large, small = submit(list(range(10, 20))), submit([1])
+    assert await gate.next_batch() == [10, 11, 1, 12]
+    gate.permits.release(10)
+    assert (await small).tolist() == [2]
+    assert (await large).tolist() == list(range(20, 40, 2))
+
+
+@with_busy_batcher
+async def test_live_calls_go_before_an_evaluations(submit, gate):
+    submit([5, 6, 7, 8], live=False)
+    submit([1, 2, 3])
+    assert await gate.next_batch() == [1, 2, 3, 5]
+
+
+@with_busy_batcher
+async def test_cancelled_work_is_dropped(submit, gate):
+    submit([5, 6, 7, 8]).cancel()
+    submit([1])
+    assert await gate.next_batch() == [1]
+
+
+@with_busy_batcher
+async def test_an_input_that_breaks_the_model_fails_alone(submit, gate):
+    bad, good = submit([-1]), submit([1])
+    gate.permits.release(10)
+    assert (await good).tolist() == [2]
+    with pytest.raises(ModelFailure):
+        await bad
+
+
+def test_three_callers_share_batches_and_do_not_disturb_each_other(client, address, monkeypatch):
+    image = noise(70, 90)
+    alone = client.segment("conv", image, stride=4, probabilities=True)
+    shared, submitted = threading.Event(), set()
+    both_queued, submit, run = threading.Event(), Batcher.submit, Session.run
+
+    def note_caller(self, session, inputs, caller):
+        future = submit(self, session, inputs, caller)
+        submitted.add(caller)
+        if len(submitted) == 2:
+            both_queued.set()
+        return future
+
+    def run_when_both_wait(self, batch, device=0):
+        assert both_queued.wait(30)
+        white = (batch == 1).all(axis=(1, 2, 3))
+        if white.any() and not white.all():
+            shared.set()
+        return run(self, batch, device)
+
+    monkeypatch.setattr(Batcher, "submit", note_caller)
+    monkeypatch.setattr(Session, "run", run_when_both_wait)
+
+    async def main():
+        async with AsyncClient(address) as caller:
+            quitter = asyncio.create_task(caller.segment("conv", np.full((1500, 1500), 255, np.uint8), stride=1))
+            third = asyncio.create_task(caller.segment("conv", image, stride=4, probabilities=True))
+            with pytest.raises(InvalidInput, match="damaged"):
+                await caller.segment("conv", encode(image)[:500])
+            assert await asyncio.to_thread(shared.wait, 30)
+            assert quitter.cancel()
+            return await third
+
+    together = asyncio.run(main())
+    assert together.png == alone.png
+    np.testing.assert_array_equal(together.probabilities, alone.probabilities)
+
+
+def test_padded_batches_on_two_devices_give_the_same_answer(client, models, monkeypatch):
+    """The GPU's way of batching, on the CPU provider."""
+    shapes, open_session = set(), Device.open_session
+
+    class Watched:
+        def __init__(self, *arguments):
+            self.session = open_session(*arguments)
+
+        def run(self, outputs, feed):
+            shapes.add(len(feed["x"]))
+            return self.session.run(outputs, feed)
+
+    monkeypatch.setattr(Device, "open_session", lambda *arguments: Watched(*arguments))
+    devices = [Device(batch_pixels=2**14, pads_batches=True)] * 2
+    with in_background(ServerSettings(models / "conv", "127.0.0.1:0", devices)) as bound, Client(bound) as padded:
+        warmed = set(shapes)
+        for side in (10, 30, 75, 200):
+            results = [each.segment("conv", noise(side, side), probabilities=True) for each in (padded, client)]
+            np.testing.assert_allclose(results[0].probabilities, results[1].probabilities, atol=1e-6)
+    assert shapes == warmed == {1, 4, 16, 64}
