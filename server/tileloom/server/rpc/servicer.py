@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
-from tileloom.server.rpc import replies
+from tileloom.server.rpc import evaluate_messages, replies
 from tileloom.server.rpc.calls import Context, Servicer, rpc
-from tileloom.server.rpc.requests import read_examples, read_image, read_images
+from tileloom.server.rpc.requests import read_image, read_images
 from tileloom.server.scheduling.admission import request_bytes
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.tasks.evaluate.records import ItemResult
@@ -71,10 +71,11 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
                     await context.write(response)
 
             async def send(results: list[ItemResult]) -> None:
-                await write(replies.item_results(model, results))
+                await write(evaluate_messages.item_results(model, results))
 
-            if summary := await evaluate(engine, model, settings, read_examples(requests, engine.limits), send):
-                await write(await engine.offload(replies.report, summary))
+            examples = evaluate_messages.read_examples(requests, engine.limits)
+            if summary := await evaluate(engine, model, settings, examples, send):
+                await write(await engine.offload(evaluate_messages.report, summary))
 
     @rpc
     async def ListModels(
