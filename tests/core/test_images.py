@@ -106,6 +106,15 @@ def test_steps_give_their_stated_values():
     assert (prepare(np.full((5, 5), 77, np.uint8), "minmax,rescale") == 0).all()
 
 
+def test_eight_bit_pixels_stay_eight_bit_until_the_affine():
+    preprocess = Preprocessor(["resize=6x10", "imagenet"], 3)
+    pixels = preprocess.read_before_affine(LazyImage(encode(COLOUR), Limits()))
+    assert pixels.dtype == np.uint8
+    scale, offset = preprocess.affine
+    expected = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(pixels * scale + offset, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("steps", ["sharpen", "resize", "gamma=0", "normalize=1:0", "normalize=1/2:1", "rescale,clahe"])
 def test_wrong_steps_are_refused(steps):
     with pytest.raises(InvalidSettings):

@@ -13,6 +13,7 @@ class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TASK_CLASSIFY: _ClassVar[Task]
     TASK_MULTILABEL: _ClassVar[Task]
     TASK_EMBED: _ClassVar[Task]
+    TASK_SEGMENT_MULTILABEL: _ClassVar[Task]
 
 class Blend(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -44,6 +45,7 @@ TASK_SEGMENT: Task
 TASK_CLASSIFY: Task
 TASK_MULTILABEL: Task
 TASK_EMBED: Task
+TASK_SEGMENT_MULTILABEL: Task
 BLEND_UNSPECIFIED: Blend
 BLEND_MEAN: Blend
 BLEND_GAUSSIAN: Blend

@@ -35,6 +35,9 @@ class Preprocessor:
             steps[after:after] = parse_step(f"resize={size[0]}x{size[1]}")
         self.steps = steps
         self.channels = channels
+        self._on_host = max((index + 1 for index, step in enumerate(steps) if not step.affine), default=0)
+        self.affine = _compose(steps[self._on_host :], channels)
+        """The trailing `rescale` and `normalize` steps as a scale and an offset, each float32 of (channels,)."""
 
     def output_size(self, size: Size, limits: Limits) -> Size:
         """The size that an image will have. Refuses one that would grow past the limit on the way."""
@@ -44,22 +47,44 @@ class Preprocessor:
                 limits.check("pixels", size[0] * size[1], f"the image after `{step.name}` ({describe(size)})")
         return size
 
-    def read(self, picture: LazyImage) -> Array:
-        """Decode and preprocess, where the picture's own size is of no further use."""
-        return self(picture.decode(self.channels, self.steps[0].resize_image if self.steps else None))
+    def read(self, image: LazyImage) -> Array:
+        """Decode and preprocess, where the image's own size is of no further use."""
+        return self._apply_affine(self.read_before_affine(image))
 
     def __call__(self, pixels: Pixels) -> Array:
+        return self._apply_affine(self.before_affine(pixels))
+
+    def read_before_affine(self, image: LazyImage) -> Array:
+        return self.before_affine(image.decode(self.channels, self.steps[0].resize_image if self.steps else None))
+
+    def before_affine(self, pixels: Pixels) -> Array:
+        """Channels-last `x`, such that `x * scale + offset` is the model's input. uint8 if exact, else float32."""
         values, doubtful = pixels.values, pixels.unit_range
-        for step in self.steps:
+        for index, step in enumerate(self.steps):
             doubtful &= step.name != "minmax"
             if doubtful and step.assumes_255:
                 raise InvalidInput(
                     f"the image holds floats within 0..1, but `{step.name}` expects 0..255, so it may "
                     "have been rescaled already; multiply it by 255, or send 8 or 16 bits"
                 )
-            values = step.apply(values)
-        values = values.astype(np.float32, copy=False)
-        return values if values.shape[2] == self.channels else np.repeat(values, self.channels, axis=2)
+            if index < self._on_host:
+                values = step.apply(values)
+        if values.dtype != np.uint8:
+            values = values.astype(np.float32, copy=False)
+        return values if values.shape[-1] == self.channels else np.repeat(values, self.channels, axis=-1)
+
+    def _apply_affine(self, values: Array) -> Array:
+        scale, offset = self.affine
+        scaled: Array = values * scale
+        scaled += offset
+        return scaled
+
+
+def _compose(steps: Sequence[Step], channels: int) -> tuple[Array, Array]:
+    scale, offset = np.ones(channels), np.zeros(channels)
+    for factor, shift in (step.affine for step in steps if step.affine):
+        scale, offset = scale * factor, offset * factor + shift
+    return scale.astype(np.float32), offset.astype(np.float32)
 
 
 def _check(steps: Sequence[Step], channels: int, size: Size | None) -> None:

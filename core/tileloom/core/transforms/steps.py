@@ -51,6 +51,8 @@ class Step:
     """How many channels the step's own values are for."""
     method: str | None = None
     """Set for a resize, which leaves an image that it has resized already as it is."""
+    affine: tuple[Array, Array] | None = None
+    """Set for a step that is `x * scale + offset`: the scale and the offset, for all channels or for each."""
 
     def resize_image(self, image: Image.Image) -> Image.Image:
         """A resize, done on the decoder's own image, which spares two copies at full size."""
@@ -145,7 +147,7 @@ def _build(name: str, arguments: list[str]) -> Step:
         case "gray", []:
             return Step(name, gray)
         case "rgb" | "flatten", []:  # Pixels start as RGB, and the manifest's layout does the flattening.
-            return Step(name, lambda pixels: pixels)
+            return Step(name, lambda pixels: pixels, affine=(np.ones(1), np.zeros(1)))
         case "bgr", []:
             return Step(name, lambda pixels: pixels[..., ::-1])
         case "resize", [text] | [text, "nearest" | "bilinear" | "bicubic"]:
@@ -166,11 +168,13 @@ def _build(name: str, arguments: list[str]) -> Step:
         case "gamma", [text]:
             return Step(name, partial(_gamma, gamma=_positive(text)), assumes_255=True)
         case "rescale", []:
-            return Step(name, lambda pixels: pixels / np.float32(255), assumes_255=True)
+            affine = np.full(1, 1 / 255), np.zeros(1)
+            return Step(name, lambda pixels: pixels / np.float32(255), assumes_255=True, affine=affine)
         case "normalize", [means, stds]:
             mean, std = np.broadcast_arrays(_per_channel(means), _per_channel(stds, _positive))
             apply = partial(_normalize, mean=mean, std=std)
-            return Step(name, apply, assumes_255=bool(mean.max() > 1), channels=len(mean))
+            affine = 1 / std.astype(np.float64), -mean / std.astype(np.float64)
+            return Step(name, apply, assumes_255=bool(mean.max() > 1), channels=len(mean), affine=affine)
     raise ValueError(name)
 
 
