@@ -96,7 +96,7 @@ def convert(
         graph, manifest, difference = _examine(read, fields, size)
     origin = {"name": name, "format": read.format, "largest_difference": difference}
     manifest = manifest.model_copy(update={"source": origin})
-    write_model(Path(out), manifest, graph.SerializeToString())
+    write_model(Path(out), manifest, graph)
     return Conversion(Path(out), manifest, difference)
 
 

@@ -48,7 +48,7 @@ def fit(
     fitted = trainer.fit_all()
 
     stored = read_model(backbone)
-    base, model = stored.manifest, onnx.load_from_string(stored.graph)
+    base, model = stored.manifest, onnx.load(stored.path)
     layer = base.all_layers[extraction.layer or base.default_layer]
     prune(model, [layer.tensor])
     builder = Builder(f"head_{stored.version[:6]}/")
@@ -81,7 +81,7 @@ def fit(
     difference = float(np.abs(to_classes(raw, manifest) - expected).max())
     if not difference <= _TOLERANCE:
         raise InvalidInput(f"the stored model differs from the fitted head by {difference:.3g}")
-    write_model(out, manifest, model.SerializeToString())
+    write_model(out, manifest, model)
     return Conversion(out, manifest, difference)
 
 

@@ -53,5 +53,5 @@ def write_pixel_model(folder: Path, images: Sequence[Path], preprocess: str | No
         }
     )
     graph = builder.model("image", ("N", height, width, channels), output, OPSET)
-    write_model(folder, manifest, graph.SerializeToString())
+    write_model(folder, manifest, graph)
     return manifest
