@@ -1,6 +1,5 @@
-"""Opening a channel: addresses, TLS, the token, and gRPC's own balancing and retries."""
+"""Opening a channel: addresses, TLS, the token, and gRPC's own balancing."""
 
-import json
 import os
 import socket
 from dataclasses import dataclass, field
@@ -14,21 +13,8 @@ from tileloom.wire.errors import InvalidSettings, Unavailable
 
 File = str | os.PathLike[str] | None
 
-_RETRIED = [
-    {"service": "tileloom.v1.VisionService", "method": m}
-    for m in ("Segment", "Classify", "ExtractFeatures", "ListModels")
-]
-_RETRY = {
-    "maxAttempts": 5,
-    "initialBackoff": "0.05s",
-    "maxBackoff": "1s",
-    "backoffMultiplier": 2,
-    "retryableStatusCodes": ["UNAVAILABLE"],
-}
-_CONFIG = {"loadBalancingConfig": [{"round_robin": {}}], "methodConfig": [{"name": _RETRIED, "retryPolicy": _RETRY}]}
 _OPTIONS = [
-    ("grpc.service_config", json.dumps(_CONFIG)),
-    ("grpc.per_rpc_retry_buffer_size", 2**30),  # Or a request over 256 KiB is never retried.
+    ("grpc.lb_policy_name", "round_robin"),
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_reconnect_backoff_ms", 5000),
     # With no deadline, only pings tell a long call from a dead server.

@@ -1,7 +1,6 @@
 """The blocking and the asynchronous client. Their methods are written once, in calls.py and evaluation.py."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -12,8 +11,8 @@ from tileloom.client import calls, evaluation
 from tileloom.client.channel import File, Security, open_channel
 from tileloom.client.replicas import spread
 from tileloom.client.results import Report
+from tileloom.client.retry import Retry
 from tileloom.v1 import vision_pb2_grpc
-from tileloom.wire.errors import Overloaded
 from tileloom.wire.status import from_status
 
 P = ParamSpec("P")
@@ -40,28 +39,18 @@ class _Connection:
         The timeout, in seconds, is for each call; there is none by default, as a large image takes minutes.
         A call that an overloaded server turns away is sent again for up to `patience` seconds.
         """
-        self.address, self.timeout, self._patience = address, timeout, patience
+        self.address, self.timeout, self.patience = address, timeout, patience
         self._addresses = [address] if address.startswith("unix:") else [part.strip() for part in address.split(",")]
         self._security = Security(token, ca, cert, key)
         self._metadata = (("authorization", f"Bearer {token}"),) if token else None
         self._channel = open_channel(self._grpc, self._addresses, self._security)
         self._stub: Any = vision_pb2_grpc.VisionServiceStub(self._channel)
 
-    def _start(self, method: str, request: Any, waited: float = 0) -> Any:
-        timeout = None if self.timeout is None else self.timeout - waited
+    def _start(self, method: str, request: Any, timeout: float | None) -> Any:
         return getattr(self._stub, method)(request, timeout=timeout, metadata=self._metadata)
 
-    def _pause(self, failure: grpc.RpcError, waited: float) -> float:
-        """How long to wait before sending a call again: the server's hint, or more as refusals go on."""
-        error = from_status(failure, self.address)
-        if isinstance(error, Overloaded):
-            pause = max(error.retry_seconds, min(waited / 2, 2)) * random.uniform(1, 1.5)
-            if waited + pause < min(self._patience, self.timeout or self._patience):
-                return pause
-        raise error from None
-
     def _stream(self, requests: Iterator[Any]) -> Iterator[Any]:
-        stream = self._start("Evaluate", requests)
+        stream = self._start("Evaluate", requests, self.timeout)
         try:
             yield from stream
         except grpc.RpcError as failure:
@@ -85,13 +74,12 @@ def _like(build: Callable[..., Any], method: F) -> F:
 
 def _blocking(build: Callable[P, calls.Call[R]]) -> Callable[Concatenate[_Connection, P], R]:
     def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> R:
-        call, started, waited = build(*arguments, **options), time.monotonic(), 0.0
+        call, retry = build(*arguments, **options), Retry(self.patience, self.timeout)
         while True:
             try:
-                return call.read(self._start(call.method, call.request, waited))
+                return call.read(self._start(call.method, call.request, retry.time_left()))
             except grpc.RpcError as failure:
-                time.sleep(self._pause(failure, time.monotonic() - started))
-            waited = time.monotonic() - started
+                time.sleep(retry.pause(from_status(failure, self.address)))
 
     return _like(build, method)
 
@@ -105,13 +93,12 @@ def _blocking_stream(build: Callable[P, evaluation.Exchange]) -> Callable[Concat
 
 def _awaitable(build: Callable[P, calls.Call[R]]) -> Callable[Concatenate[_Connection, P], Coroutine[Any, Any, R]]:
     async def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> R:
-        call, started, waited = build(*arguments, **options), time.monotonic(), 0.0
+        call, retry = build(*arguments, **options), Retry(self.patience, self.timeout)
         while True:
             try:
-                return call.read(await self._start(call.method, call.request, waited))
+                return call.read(await self._start(call.method, call.request, retry.time_left()))
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._pause(failure, time.monotonic() - started))
-            waited = time.monotonic() - started
+                await asyncio.sleep(retry.pause(from_status(failure, self.address)))
 
     return _like(build, method)
 
@@ -121,7 +108,7 @@ def _awaitable_stream(
 ) -> Callable[Concatenate[_Connection, P], Coroutine[Any, Any, Report]]:
     async def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> Report:
         # An evaluation reads files as it goes, so it runs in a thread. Closing its channel cancels it.
-        with Client(self.address, timeout=self.timeout, **vars(self._security)) as client:
+        with Client(self.address, timeout=self.timeout, patience=self.patience, **vars(self._security)) as client:
             return await asyncio.to_thread(client._evaluate, build(*arguments, **options))
 
     return _like(build, method)
