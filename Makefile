@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+DEVICE ?= cpu
 RUNTIME ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 STUB_VENV := .venv-stubs
 STUB_OUT ?= protos
@@ -15,7 +16,7 @@ install: $(VENV)/.has-demo
 convert torch: %: $(VENV)/.has-%
 
 test: $(VENV)/.has-demo $(VENV)/.has-convert $(VENV)/.has-test
-	PATH="$(abspath $(BIN)):$$PATH" pytest $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" TILELOOM_TEST_DEVICE=$(DEVICE) pytest $(ARGS)
 
 lint: $(VENV)/.has-lint check-stubs
 	$(BIN)/ruff check .
