@@ -54,7 +54,7 @@ def rpc(method: Method) -> Method:
         status = "OK"
         _model_name.set("")
         try:
-            with engine.calls.hold(1):
+            with engine.calls.hold(1), engine.admission.open():
                 return await method(servicer, request, context)
         except asyncio.CancelledError:
             status = "DEADLINE_EXCEEDED" if context.time_remaining() == 0 else "CANCELLED"

@@ -9,11 +9,18 @@ from typing import TypeVar, TypeVarTuple
 from tileloom.core.limits import Limits
 from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.device import Device, count_cores
-from tileloom.server.scheduling.admission import Budget
+from tileloom.server.scheduling.admission import Admission, Budget, pin
 from tileloom.server.scheduling.batcher import Batcher
 
 Arguments = TypeVarTuple("Arguments")
 R = TypeVar("R")
+
+
+def _submit(pool: ThreadPoolExecutor, function: Callable[[*Arguments], R], *arguments: *Arguments) -> asyncio.Future[R]:
+    """A thread cannot be cancelled, so the call's memory stays reserved until it is done."""
+    work, unpin = pool.submit(function, *arguments), pin()
+    work.add_done_callback(lambda _: unpin())
+    return asyncio.wrap_future(work)
 
 
 class Engine:
@@ -23,24 +30,29 @@ class Engine:
         self.cores = count_cores()
         self.metrics = metrics
         self.batcher = Batcher(metrics, len(devices))
+        self.admission = Admission(limits)
         self.memory = Budget(limits.memory, "memory")
         self.thumbnail_turn = threading.Lock()
         self.calls = Budget(limits.calls, "calls")
         self.streams = Budget(max(limits.calls // 4, 1), "streams")
         metrics.watch("queue_depth", "Inputs that are waiting for a device.", self.batcher.depth)
         metrics.watch("calls_in_flight", "Calls that have been let in.", lambda: self.calls.used)
-        metrics.watch("reserved_bytes", "The memory that those are estimated to need.", lambda: self.memory.used)
+        metrics.watch(
+            "reserved_bytes",
+            "The memory that those are estimated to need.",
+            lambda: self.memory.used + self.admission.used,
+        )
         # More threads than cores, so that a few huge images do not make a small one wait for a thread.
         self._threads = ThreadPoolExecutor(self.cores + 6, thread_name_prefix="host")
         self._background = ThreadPoolExecutor(1, thread_name_prefix="background")
 
     def offload(self, function: Callable[[*Arguments], R], *arguments: *Arguments) -> asyncio.Future[R]:
         """Run blocking work off the event loop."""
-        return asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+        return _submit(self._threads, function, *arguments)
 
     def run_in_background(self, function: Callable[[*Arguments], R], *arguments: *Arguments) -> asyncio.Future[R]:
         """Run long work, such as a fit. All of it shares one thread, so it cannot hold up other calls."""
-        return asyncio.get_running_loop().run_in_executor(self._background, function, *arguments)
+        return _submit(self._background, function, *arguments)
 
     def close(self) -> None:
         self.batcher.close()
