@@ -150,7 +150,7 @@ def test_a_damaged_source_gets_a_message(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("preprocess =", "preproces =", "unknown key 'preproces'"), ("format = 1", "format = 2", "format = 1; got 2")],
+    [("preprocess =", "preproces =", "unknown key 'preproces'"), ("format = 2", "format = 3", "or 2; got 3")],
 )
 def test_a_misspelt_manifest_is_an_error(models, tmp_path, old, new, message):
     manifest = Path(shutil.copytree(models / "identity", tmp_path / "m")) / "model.toml"

@@ -66,6 +66,7 @@ def fit(
     source = {"name": stored.name, "format": f"{head.head} head", "pictures": len(images)}
     manifest = build_manifest(
         {
+            "format": base.format,
             "task": "multilabel" if multilabel else "classify",
             "labels": labels,
             "preprocess": base.preprocess,

@@ -32,6 +32,7 @@ class StoredModel:
     sha256: str
     """Of the ONNX file and its external data, as `source.sha256` records it."""
     graph: bytes
+    """The ONNX file as it was hashed."""
 
 
 def model_name(folder: Path) -> str:
@@ -49,22 +50,23 @@ def find_models(root: Path) -> list[Path]:
 def read_model(folder: Path) -> StoredModel:
     name, path = model_name(folder), folder / GRAPH_FILE
     try:
-        text, digest = (folder / MANIFEST_FILE).read_bytes(), _hash_graph(path)
+        text, graph = (folder / MANIFEST_FILE).read_bytes(), path.read_bytes()
+        digest = _hash_graph(path, graph)
     except OSError as error:
         missing = Path(error.filename or "").name
         raise NotFound(f"cannot read {missing} of the model {name}: {error.strerror}") from None
     sha256 = digest.hexdigest()
     digest.update(text)
-    return StoredModel(name, digest.hexdigest()[:16], parse_manifest(text, name), path, sha256, path.read_bytes())
+    return StoredModel(name, digest.hexdigest()[:16], parse_manifest(text, name), path, sha256, graph)
 
 
-def _hash_graph(path: Path) -> "hashlib._Hash":
+def _hash_graph(path: Path, data: bytes) -> "hashlib._Hash":
     """The ONNX file, and then each file of its external data in the order of their names."""
     import onnx
     from google.protobuf.message import DecodeError
     from onnx.external_data_helper import _get_all_tensors
 
-    data, name = path.read_bytes(), f"{model_name(path.parent)}/{path.name}"
+    name = f"{model_name(path.parent)}/{path.name}"
     if not data:
         raise InvalidInput(f"{name} is empty")
     try:
@@ -115,7 +117,8 @@ def write_model(folder: Path, manifest: Manifest, graph: "onnx.ModelProto") -> N
     try:
         staged = scratch / "model"
         staged.mkdir()
-        source = manifest.source | {"sha256": _hash_graph(save_graph(graph, staged)).hexdigest()}
+        path = save_graph(graph, staged)
+        source = manifest.source | {"sha256": _hash_graph(path, path.read_bytes()).hexdigest()}
         (staged / MANIFEST_FILE).write_bytes(dump_manifest(manifest.model_copy(update={"source": source})))
         if folder.exists():  # Whatever else the folder holds stays.
             for name in (WEIGHTS_FILE, GRAPH_FILE, MANIFEST_FILE):

@@ -1,13 +1,14 @@
 """model.toml: everything about a model that its graph does not say. docs/models.md describes each key."""
 
 import tomllib
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     ValidationError,
     model_validator,
@@ -19,10 +20,17 @@ from tileloom.core.types import Size
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 from tileloom.wire.settings import Blend, Edge, Precision, Task, Tta
 
-FORMAT = 1
-InputLayout = Literal["NCHW", "NHWC", "NHW", "flat"]
-OutputLayout = Literal["NCHW", "NHWC", "NCP", "NPC", "NC"]
+FORMAT = 2
+"""The format that is written. Format 1 has the same keys, and guesses more about the scale of pixels."""
+InputLayout = Literal["NCHW", "NHWC", "NHW", "flat", "NCDHW", "NDHWC"]
+OutputLayout = Literal["NCHW", "NHWC", "NCP", "NPC", "NC", "NCDHW", "NDHWC"]
 OutputKind = Literal["logits", "probabilities", "scores", "similarities", "features"]
+if TYPE_CHECKING:
+    Sides = Size
+    Stride = int
+else:
+    Sides = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)]
+    Stride = PositiveInt | Sides
 
 
 class Table(BaseModel):
@@ -34,8 +42,14 @@ class Input(Table):
     layout: InputLayout
     dtype: Literal["float32", "float16", "float64", "uint8"] = "float32"
     channels: PositiveInt
-    size: tuple[PositiveInt, PositiveInt] | None = None
+    size: Sides | None = None
     batch: PositiveInt | None = None
+    """The only batch size to run. It is 1 for a model whose answers depend on the rest of the batch."""
+
+    @property
+    def axes(self) -> int:
+        """How many spatial axes the model takes."""
+        return 3 if "D" in self.layout else 2
 
 
 class Output(Table):
@@ -43,15 +57,22 @@ class Output(Table):
     layout: OutputLayout
     kind: OutputKind
     channels: PositiveInt
+    margin: PositiveInt | None = None
+    """The pixels that a network without padding loses on each side of a tile."""
+    regions: tuple[PositiveInt, ...] | None = None
+    """For nested regions, the class that each channel paints where its sigmoid passes 0.5. Later ones paint on top."""
 
 
 class TilingDefaults(Table):
-    tile: tuple[PositiveInt, PositiveInt] | None = None
+    tile: Sides | None = None
     whole: bool | None = None
-    stride: PositiveInt | None = None
+    stride: Stride | None = None
     blend: Blend | None = None
     edge: Edge | None = None
     tta: Tta | None = None
+    preset: Literal["monai", "nnunet"] | None = None
+    mirror_axes: tuple[NonNegativeInt, ...] | None = None
+    """The spatial axes that `tta = "flips"` mirrors, in the tensor's order. By default, all."""
 
 
 class Whole(Table):
@@ -80,12 +101,14 @@ class Layer(Table):
 
 
 class Manifest(Table):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     task: Task
     labels: tuple[str, ...] = ()
     preprocess: tuple[str, ...]
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     feature_layer: str | None = None
+    mpp: PositiveFloat | None = None
+    """The micrometres per pixel that a model for slides was trained at."""
     input: Input
     output: Output
     tiling: TilingDefaults = TilingDefaults()
@@ -95,9 +118,20 @@ class Manifest(Table):
     layers: dict[str, Layer] = {}
 
     @property
+    def segments(self) -> bool:
+        return self.task.startswith("segment")
+
+    @property
+    def multilabel(self) -> bool:
+        """Whether each class has a sigmoid of its own, so that an image or a pixel may be in any number of them."""
+        return self.task.endswith("multilabel")
+
+    @property
     def classes(self) -> int:
         """One channel stands for the second of two classes, except in a multi-label model."""
-        return self.output.channels if self.task in ("multilabel", "embed") else max(2, self.output.channels)
+        if self.output.regions:
+            return max(self.output.regions) + 1
+        return self.output.channels if self.multilabel or self.task == "embed" else max(2, self.output.channels)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -107,19 +141,20 @@ class Manifest(Table):
     def all_layers(self) -> dict[str, Layer]:
         """A model that takes whole images also offers its own output."""
         own = {"output": Layer(tensor=self.output.name, shape=(self.output.channels,))}
-        return self.layers if self.task == "segment" else self.layers | own
+        return self.layers if self.segments else self.layers | own
 
     @property
     def default_layer(self) -> str:
         return self.feature_layer or "output"
 
     def preprocessor(self) -> Preprocessor:
-        size: Size | None = None if self.task == "segment" else self.input.size
+        size: Size | None = None if self.segments else self.input.size
         return Preprocessor(self.preprocess, self.input.channels, size)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        segments = self.task == "segment"
+        segments = self.segments
+        self._check_geometry()
         if self.labels and len(self.labels) != self.classes:
             raise ValueError(f"there are {len(self.labels)} labels, but the model has {self.classes} classes")
         if len(set(self.labels)) < len(self.labels) or "" in self.labels:
@@ -146,6 +181,20 @@ class Manifest(Table):
             raise ValueError("the model takes uint8 pixels, which `rescale` or `normalize` would destroy")
         return self
 
+    def _check_geometry(self) -> None:
+        axes, tiling, output = self.input.axes, self.tiling, self.output
+        if not self.segments and (axes == 3 or self.mpp or output.margin or output.regions):
+            raise ValueError("only a segmentation model takes volumes, or has mpp, output.margin or output.regions")
+        if (axes == 3) != ("D" in output.layout):
+            raise ValueError(f"the output layout {output.layout} does not suit the input layout {self.input.layout}")
+        for key, sides in {"input.size": self.input.size, "tiling.tile": tiling.tile}.items():
+            if sides and len(sides) != axes:
+                raise ValueError(f"{key} has {len(sides)} sides, but the model takes {axes} spatial axes")
+        if any(axis >= axes for axis in tiling.mirror_axes or ()):
+            raise ValueError(f"tiling.mirror_axes counts from 0, and the model takes {axes} spatial axes")
+        if output.regions and (len(output.regions), output.kind, self.task) != (output.channels, "logits", "segment"):
+            raise ValueError("output.regions needs the task segment, and a class for each channel of logits")
+
 
 def build_manifest(fields: dict[str, Any]) -> Manifest:
     try:
@@ -164,8 +213,8 @@ def _explain(problem: Any) -> str:
 def parse_manifest(data: bytes, name: str) -> Manifest:
     try:
         fields = tomllib.loads(data.decode("utf-8-sig"))
-        if fields.get("format") != FORMAT:
-            raise InvalidSettings(f"this tileloom reads format = {FORMAT}; got {fields.get('format')}")
+        if fields.get("format") not in (1, FORMAT):
+            raise InvalidSettings(f"this tileloom reads format = 1 or {FORMAT}; got {fields.get('format')}")
         return build_manifest(fields)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, InvalidSettings) as error:
         raise InvalidInput(f"{name}/model.toml: {error}") from None
