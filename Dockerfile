@@ -18,10 +18,11 @@ FROM source AS gpu-packages
 RUN /opt/tileloom/bin/pip install --no-cache-dir -c constraints.txt ".[gpu]"
 
 FROM python:3.11-slim-bookworm AS runtime
-ENV PATH=/opt/tileloom/bin:$PATH
+ENV PATH=/opt/tileloom/bin:$PATH ORT_DISABLE_TELEMETRY=1
 USER 10001:10001
 EXPOSE 50051 9464
-HEALTHCHECK --start-period=5m CMD ["python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/readyz', timeout=5)"]
+# http.client, unlike urllib, ignores http_proxy.
+HEALTHCHECK --start-period=5m CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9464, timeout=5); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
 # It does not start until it is also given TLS with a token or client certificates, or --insecure.
 ENTRYPOINT ["tileloom", "serve", "/models", "--listen", "0.0.0.0:50051", "--metrics-listen", "0.0.0.0:9464"]
 

@@ -1,25 +1,24 @@
 """Opening a channel: addresses, TLS, the token, and gRPC's own balancing."""
 
-import os
 import socket
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import grpc
 
-from tileloom.wire.access import is_local, split_address
-from tileloom.wire.errors import InvalidSettings, Unavailable
-
-File = str | os.PathLike[str] | None
+from tileloom.wire.access import File, check_token, is_local, read_pem, split_address
+from tileloom.wire.errors import Unavailable
 
 _OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.max_receive_message_length", -1),
-    ("grpc.max_reconnect_backoff_ms", 5000),
-    # With no deadline, only pings tell a long call from a dead server.
-    ("grpc.keepalive_time_ms", 30_000),
+    # With no deadline, only pings tell a long call from a frozen server. These three add up to under 20 s.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 4_000),
+    ("grpc.min_reconnect_backoff_ms", 4_000),  # Despite its name, the time allowed for connecting.
+    ("grpc.http2.ping_timeout_ms", 14_000),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_reconnect_backoff_ms", 5_000),
 ]
 
 
@@ -32,12 +31,12 @@ class Security:
 
     def credentials(self, addresses: list[str]) -> grpc.ChannelCredentials | None:
         """TLS if any of its files is given. A token never leaves the machine without it."""
-        if bool(self.cert) != bool(self.key):
-            raise InvalidSettings("a client certificate needs both --cert and --key")
-        if not (self.ca or self.cert or (self.token and not all(map(is_local, addresses)))):
+        if self.token is not None:
+            check_token(self.token)
+        if (self.ca, self.cert, self.key) == (None, None, None) and (not self.token or all(map(is_local, addresses))):
             return None
-        ca, key, cert = (Path(path).read_bytes() if path else None for path in (self.ca, self.key, self.cert))
-        return grpc.ssl_channel_credentials(ca, key, cert)
+        pem = read_pem(self.ca, self.cert, self.key)
+        return grpc.ssl_channel_credentials(pem.ca, pem.key, pem.cert)
 
 
 def _resolve(address: str) -> str:
@@ -54,8 +53,9 @@ def open_channel(library: Any, addresses: list[str], security: Security) -> Any:
     if len(addresses) > 1:  # gRPC takes a list only as numbers. Certificates are checked for the first name.
         target = "ipv4:" + ",".join(map(_resolve, addresses))
         options = [*options, ("grpc.default_authority", addresses[0])]
-    elif not target.startswith("unix:"):
-        split_address(target)
+    # A proxy can reach neither this machine's own addresses nor a list.
+    if len(addresses) > 1 or is_local(target) or split_address(target)[0] in ("0.0.0.0", "::"):
+        options = [*options, ("grpc.enable_http_proxy", 0)]
     credentials = security.credentials(addresses)
     return (
         library.secure_channel(target, credentials, options)

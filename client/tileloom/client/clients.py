@@ -8,11 +8,12 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import grpc
 
 from tileloom.client import calls, evaluation
-from tileloom.client.channel import File, Security, open_channel
+from tileloom.client.channel import Security, open_channel
 from tileloom.client.replicas import spread
 from tileloom.client.results import Report
 from tileloom.client.retry import Retry
 from tileloom.v1 import vision_pb2_grpc
+from tileloom.wire.access import File
 from tileloom.wire.status import from_status
 
 P = ParamSpec("P")

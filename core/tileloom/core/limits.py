@@ -1,5 +1,6 @@
 """How much one request, and all requests together, may ask for."""
 
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -18,6 +19,24 @@ def _half_of_memory() -> int:
 
 
 _HALF_OF_MEMORY = _half_of_memory()
+
+
+def count_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """How many threads may compute at once: TILELOOM_THREADS, else the cores, within the container's CPU quota."""
+    if text := os.environ.get("TILELOOM_THREADS"):
+        return _whole_number("TILELOOM_THREADS", text)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # With no quota, the first is "max" or -1.
+            quota, period = (int(word) for name in names for word in (cgroup / name).read_text().split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def _whole_number(variable: str, text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise InvalidSettings(f"{variable} must be a whole number above 0; got {text!r}")
+    return int(text)
 
 
 @dataclass(frozen=True)
@@ -50,9 +69,7 @@ class Limits:
         for field in fields(cls):
             variable = f"TILELOOM_MAX_{field.name.upper()}"
             text = str(given.get(field.name) or os.environ.get(variable) or field.default)
-            if not text.isdecimal() or not int(text):
-                raise InvalidSettings(f"{variable} must be a whole number above 0; got {text!r}")
-            chosen[field.name] = int(text)
+            chosen[field.name] = _whole_number(variable, text)
         return cls(**chosen)
 
     def check(self, name: str, amount: int, what: str) -> None:

@@ -1,5 +1,6 @@
 """`serve` and `models`."""
 
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -25,6 +26,16 @@ class LimitOptions:
     max_idle: Annotated[int | None, Option(min=1, help="The seconds that a stream may keep the server waiting.")] = None
 
 
+def _set_threads(threads: int | None) -> None:
+    """BLAS, OpenMP and OpenCV read their variables as they are imported, and would otherwise count the host's cores."""
+    from tileloom.core.limits import count_cores
+
+    if threads:
+        os.environ["TILELOOM_THREADS"] = str(threads)
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        os.environ.setdefault(variable, str(count_cores()))
+
+
 def serve(
     limits: LimitOptions,
     models: Annotated[
@@ -34,6 +45,9 @@ def serve(
     metrics_listen: Annotated[str, Option(metavar="HOST:PORT|off", help="For metrics and probes.")] = "127.0.0.1:9464",
     device: Device = "auto",
     precision: PrecisionOption = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="How many compute at once. Default: the cores, within any CPU quota.")
+    ] = None,
     token_file: TokenFile = None,
     cert: Annotated[Path | None, Option(metavar="FILE", help="The server's certificate, for TLS.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
@@ -47,6 +61,7 @@ def serve(
     as_json: Annotated[bool, Option("--json", help="No effect: the log is always JSON.")] = False,
 ) -> None:
     """Serve models over gRPC until stopped."""
+    _set_threads(threads)
     server = extras.server()
     server.log_as_json(log_level)
     chosen = server.Limits.from_environment(**{name.removeprefix("max_"): v for name, v in vars(limits).items()})

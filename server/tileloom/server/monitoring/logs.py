@@ -24,4 +24,5 @@ def log_as_json(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("tileloom").setLevel(level.upper())

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from tileloom.server.monitoring.metrics import Metrics
-from tileloom.wire.access import is_local
+from tileloom.wire.access import check_token, is_local, read_pem
 from tileloom.wire.errors import InvalidSettings, Unauthenticated
 from tileloom.wire.status import to_status
 
@@ -24,7 +24,9 @@ class Access:
     insecure: bool = False
 
     def check(self, address: str) -> None:
-        if bool(self.cert) != bool(self.key) or (self.client_ca and not self.cert):
+        if self.token is not None:
+            check_token(self.token)
+        if (self.cert is None) != (self.key is None) or (self.client_ca is not None and self.cert is None):
             raise InvalidSettings("TLS needs both --cert and --key")
         if not (is_local(address) or self.insecure or self.client_ca or (self.token and self.cert)):
             raise InvalidSettings(
@@ -33,12 +35,11 @@ class Access:
             )
 
     def credentials(self) -> grpc.ServerCredentials | None:
-        if not self.cert or not self.key:
+        if self.cert is None:
             return None
-        authority = self.client_ca.read_bytes() if self.client_ca else None
-        return grpc.ssl_server_credentials(
-            [(self.key.read_bytes(), self.cert.read_bytes())], authority, bool(authority)
-        )
+        pem = read_pem(self.client_ca, self.cert, self.key)
+        assert pem.key and pem.cert
+        return grpc.ssl_server_credentials([(pem.key, pem.cert)], pem.ca, self.client_ca is not None)
 
 
 class TokenGuard(grpc.aio.ServerInterceptor):

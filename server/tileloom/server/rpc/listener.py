@@ -29,7 +29,8 @@ async def listening(
         options=[
             ("grpc.so_reuseport", 0),  # Or a second server would share a busy port in silence.
             ("grpc.max_receive_message_length", min(engine.limits.bytes, LARGEST_MESSAGE)),
-            ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+            ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+            ("grpc.keepalive_permit_without_calls", 1),
             ("grpc.keepalive_time_ms", 60_000),
             # Clients look for new replicas only when they reconnect. Calls in flight are not cut short.
             ("grpc.max_connection_age_ms", 300_000),
@@ -45,11 +46,9 @@ async def listening(
     try:
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
-        causes = (
-            "the port is in use or the address is not this machine's"
-            + ", or --cert and --key do not match" * bool(credentials)
-        )
-        raise Unavailable(f"cannot listen on {address}: {causes}") from None
+        raise Unavailable(
+            f"cannot listen on {address}: the port is in use or the address is not this machine's"
+        ) from None
     await server.start()
     try:
         yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from tileloom.core.limits import Limits
+from tileloom.core.limits import Limits, count_cores
 from tileloom.server.monitoring.metrics import Metrics
-from tileloom.server.runtime.device import Device, count_cores
+from tileloom.server.runtime.device import Device
 from tileloom.server.scheduling.admission import Admission, Budget, pin
 from tileloom.server.scheduling.batcher import Batcher
 
