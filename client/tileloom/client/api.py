@@ -2,7 +2,8 @@
 
 from tileloom.client.clients import AsyncClient, Client
 from tileloom.client.evaluation import Example
-from tileloom.client.results import Classification, Features, ModelInfo, Report, Segmentation
+from tileloom.client.report.result import Report
+from tileloom.client.results import Classification, Features, ModelInfo, Segmentation
 from tileloom.wire.errors import (
     DeadlineExceeded,
     InvalidInput,

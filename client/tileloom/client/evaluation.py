@@ -8,7 +8,8 @@ from typing import Any, Unpack
 
 from tileloom.client.calls import TilingOptions
 from tileloom.client.inputs import Source, to_message
-from tileloom.client.results import Report, Thumbnail
+from tileloom.client.report.result import Report
+from tileloom.client.report.thumbnail import Thumbnail
 from tileloom.v1 import evaluate_pb2
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt
 from tileloom.wire.messages import evaluate_to_message

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import IO
 
 from tileloom.client.evaluation import Exchange, pack
-from tileloom.client.results import Report
+from tileloom.client.report.result import Report
 from tileloom.v1.evaluate_pb2 import EvaluateRequest, EvaluateResponse, Example
 from tileloom.wire.errors import InvalidInput, Overloaded, Unavailable
 from tileloom.wire.messages import evaluate_to_message

@@ -5,12 +5,12 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import PngImagePlugin
 
+from tileloom.client.report.result import Report as Report
 from tileloom.wire.settings import Task, Tiling
 
 
@@ -77,41 +77,3 @@ class Features:
     version: str
     layer: str
     vector: NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class Thumbnail:
-    """Thumbnails of one item, as image files by name."""
-
-    row: dict[str, Any]
-    """The item's row of the report."""
-    panels: dict[str, bytes]
-    label: str = ""
-    """Set if the picture stands for this class, and is not one of the worst."""
-
-
-@dataclass
-class Report:
-    data: dict[str, Any]
-    """The content of report.json."""
-    pictures: list[Thumbnail] = field(default_factory=list)
-    unscored: list[Thumbnail] = field(default_factory=list)
-    """Pictures that have no truth, to show beside the scored ones."""
-
-    @property
-    def metrics(self) -> dict[str, float | None]:
-        return dict(self.data["metrics"])
-
-    @property
-    def failed(self) -> list[dict[str, str]]:
-        return list(self.data["failed"])
-
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write report.json, the per-item CSV, the plots and report.html. Returns the page's path."""
-        from tileloom.client.report.folder import write_report
-
-        return write_report(self, Path(folder))
-
-    def __repr__(self) -> str:
-        figures = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items() if value is not None)
-        return f"Report({self.data['task']}, {self.data['count']} scored, {len(self.failed)} failed: {figures})"

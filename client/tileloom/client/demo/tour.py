@@ -16,7 +16,7 @@ from tileloom.client.cli.terminal import say
 from tileloom.client.datasets.examples import segmentation_set
 from tileloom.client.demo.vessels import generate_eye
 from tileloom.client.report.names import figure, interval
-from tileloom.client.results import Thumbnail
+from tileloom.client.report.thumbnail import Thumbnail
 from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.settings import FeatureSettings, HeadSettings
 

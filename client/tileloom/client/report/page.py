@@ -9,7 +9,7 @@ import numpy as np
 
 from tileloom.client.datasets.rows import path_parts
 from tileloom.client.report import names
-from tileloom.client.results import Report
+from tileloom.client.report.thumbnail import Thumbnail
 from tileloom.wire.settings import UNKNOWN
 
 _MOST_ROWS = 200
@@ -33,8 +33,9 @@ def _confused_pairs(data: dict[str, Any]) -> list[tuple[str, str, int, float]]:
     ]
 
 
-def render_page(report: Report, plots: dict[str, bytes]) -> str:
-    data = report.data
+def render_page(
+    data: dict[str, Any], pictures: list[Thumbnail], unscored: list[Thumbnail], plots: dict[str, bytes]
+) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "figure": names.figure,
@@ -54,9 +55,9 @@ def render_page(report: Report, plots: dict[str, bytes]) -> str:
         metrics=names.shown_metrics(data),
         plots=plots,
         pairs=_confused_pairs(data) if data["task"] == "classify" else [],
-        worst=[picture for picture in report.pictures if not picture.label],
-        by_class={picture.label: picture for picture in report.pictures if picture.label},
-        unscored=report.unscored,
+        worst=[picture for picture in pictures if not picture.label],
+        by_class={picture.label: picture for picture in pictures if picture.label},
+        unscored=unscored,
         rows=by_f1[:_MOST_ROWS],
         most_rows=_MOST_ROWS,
     )
