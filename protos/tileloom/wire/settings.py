@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from tileloom.wire.errors import InvalidSettings
 
-Task = Literal["segment", "classify", "multilabel", "embed"]
+Task = Literal["segment", "classify", "multilabel", "embed", "segment-multilabel"]
 Blend = Literal["mean", "gaussian"]
 Edge = Literal["shift", "pad"]
 Tta = Literal["none", "flips", "d4"]
