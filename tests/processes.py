@@ -77,8 +77,8 @@ def logged(log):
 
 
 @contextmanager
-def served(models, log, *options):
-    words = [sys.executable, "-m", "tileloom.client.cli", "serve", models, "--listen", "127.0.0.1:0"]
+def served(models, log, *options, program=("-m", "tileloom.client.cli")):
+    words = [sys.executable, *program, "serve", *filter(None, [models]), "--listen", "127.0.0.1:0"]
     with log.open("w") as output, started(*words, "--metrics-listen", "127.0.0.1:0", *options, stderr=output) as child:
 
         def listening():

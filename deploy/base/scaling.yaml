@@ -19,5 +19,5 @@ spec:
   metrics:
     - type: Pods
       pods:
-        metric: {name: tileloom_queue_depth}
-        target: {type: AverageValue, averageValue: "128"}
+        metric: {name: tileloom_utilization}
+        target: {type: AverageValue, averageValue: 700m}

@@ -45,6 +45,13 @@ def test_metrics_count_live_calls_and_take_no_label_from_a_caller(server):
     assert "made-up-name" not in get(f"http://{server.plain}/metrics")[1]
 
 
+def test_utilization_rises_with_one_caller_of_small_images(server):
+    with Client(server.address) as client:
+        eventually(
+            lambda: [client.classify("colour", noise(8, 8)) for _ in range(50)] and server.metric("utilization") > 0.02
+        )
+
+
 def test_the_plain_port_serves_nothing_else(server):
     paths = ("livez", "readyz", "metrics", "", "models", "../model.toml")
     assert [get(f"http://{server.plain}/{path}")[0] for path in paths] == [200, 200, 200, 404, 404, 404]
@@ -126,7 +133,12 @@ def test_an_unmodified_tritonclient(server):
         assert client.get_server_metadata().name == "tileloom"
         described = client.get_model_metadata("colour")
         tensors = [(t.name, t.datatype, list(t.shape)) for t in (*described.inputs, *described.outputs)]
-        assert tensors == [("x", "FP32", [-1, 3, 8, 8]), ("y", "FP32", [-1, 3])]
+        assert tensors == [
+            ("x", "FP32", [-1, 3, 8, 8]),
+            ("image_bytes", "BYTES", [-1]),
+            ("y", "FP32", [-1, 3]),
+            ("probabilities", "FP32", [-1, 3]),
+        ]
         assert list(client.get_model_metadata("identity").outputs[0].shape) == [-1, 1, -1, -1]
 
         batch = (noise(100, 3, 8, 8) / 255).astype(np.float32)

@@ -1,25 +1,36 @@
 """Overload, faults, reloading and shutting down."""
 
+import os
 import queue
 import shutil
+import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import grpc
 import numpy as np
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness import Run
 from processes import eventually, get, logged, served
 from soak import run_soak
-from tileloom.client import Client, DeadlineExceeded, Example, Overloaded, TileloomError
-from tileloom.client.calls import segment
-from tileloom.server import Limits, ServerSettings, in_background
+from tileloom.client import (
+    Client,
+    DeadlineExceeded,
+    Example,
+    InvalidInput,
+    NotFound,
+    Overloaded,
+    TileloomError,
+    Unavailable,
+)
+from tileloom.core.limits import count_cores
+from tileloom.server import Limits, ServerSettings, embedded, in_background
 from tileloom.server.runtime.device import Device
 from tileloom.server.runtime.session import Session
-from tileloom.v1 import vision_pb2_grpc
 from toys import channel_means, flat_colour, make_model, noise, save
 
 
@@ -45,28 +56,6 @@ class Valve:
 
     def open(self):
         self.permits.release(10**6)
-
-
-def test_admission_goes_by_memory_and_the_client_honours_the_hint(models, monkeypatch):
-    large, small = noise(500, 500), noise(16, 16)
-    with limited(models / "conv", memory=10**7) as client, ThreadPoolExecutor() as pool:
-        valve = Valve(monkeypatch)
-        first = pool.submit(client.segment, "conv", large)
-        valve.batches.get(timeout=30)
-        with grpc.insecure_channel(client.address) as channel, pytest.raises(grpc.RpcError) as refusal:
-            vision_pb2_grpc.VisionServiceStub(channel).Segment(segment("conv", large).request)
-        assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-        assert dict(refusal.value.trailing_metadata())["grpc-retry-pushback-ms"] == "100"
-
-        pauses = []
-        monkeypatch.setattr(
-            "tileloom.client.clients.time.sleep", lambda pause: (pauses.append(pause), valve.open(), first.result())
-        )
-        with Client(client.address, patience=0) as impatient:
-            admitted = pool.submit(impatient.segment, "conv", small)
-            assert client.segment("conv", large).png == first.result().png
-            assert admitted.result().tiles == 1
-        assert pauses and min(pauses) >= 0.1
 
 
 def test_a_small_call_waits_no_more_than_two_batches_of_a_large_one(client, monkeypatch):
@@ -150,6 +139,116 @@ def test_sigterm_drains_and_exits_with_0(models, tmp_path):
     with served(models / "conv", tmp_path / "log") as server, Client(server.address) as client:
         assert client.evaluate("conv", examples()).data["count"] == 2
         assert server.process.wait(30) == 0
+
+
+def test_draining_waits_for_neither_a_health_watch_nor_a_fit(tmp_path):
+    code = """
+import sys, threading
+from tileloom.client.cli import main
+from tileloom.server.scheduling.engine import Engine
+start = Engine.__init__
+def busy(engine, *arguments):
+    start(engine, *arguments)
+    if sys.argv[-1] == "0":
+        engine._background.submit(threading.Event().wait)
+Engine.__init__ = busy
+main()"""
+    for drain in (600, 0):
+        with (
+            served(None, tmp_path / "log", "--drain", drain, program=("-c", code)) as server,
+            grpc.insecure_channel(server.address) as channel,
+        ):
+            watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+            assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+            server.process.terminate()
+            assert server.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("damage", ["graph", "checksum"])
+def test_a_broken_model_is_left_out_at_the_start_as_in_a_reload(models, tmp_path, damage):
+    shutil.copytree(models / "colour", tmp_path / "live/good")
+    bad = shutil.copytree(models / "colour", tmp_path / "live/bad")
+    (bad / "model.onnx").write_bytes(b"broken" if damage == "graph" else (models / "colours/model.onnx").read_bytes())
+    with limited(bad.parent) as client:
+        assert [info.name for info in client.models()] == ["good"]
+        with pytest.raises(NotFound, match="could not be loaded"):
+            client.classify("bad", flat_colour(0, 0, 0))
+    with pytest.raises(InvalidInput, match=r"bad/model\.onnx"), limited(bad):
+        pass
+
+
+def test_a_lost_folder_changes_nothing_and_an_empty_server_is_not_ready(models, tmp_path):
+    root, odd = tmp_path / "live", os.fsdecode(b"caf\xe9")
+    shutil.copytree(models / "colour", root / odd)
+    with served(root, tmp_path / "log", "--reload", 0.05) as server, Client(server.address) as client:
+
+        def state():
+            with grpc.insecure_channel(server.address) as channel:
+                health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
+            names = [info.name for info in client.models()]
+            return names, get(f"http://{server.plain}/readyz")[0], health, server.metric("model_broken")
+
+        assert state() == (["caf\\xe9"], 200, 1, 0)
+        root.rename(tmp_path / "away")
+        eventually(lambda: state() == (["caf\\xe9"], 200, 1, 1))
+        root.mkdir()
+        eventually(lambda: state() == ([], 503, 2, 0))
+        (tmp_path / "away" / odd).rename(root / "back")
+        eventually(lambda: state() == (["back"], 200, 1, 0))
+
+
+def test_an_error_does_not_end_reloading(monkeypatch):
+    looks = threading.Semaphore(0)
+    monkeypatch.setattr("tileloom.server.registry.Registry.refresh", lambda _: (looks.release(), 1 / 0))
+    with in_background(ServerSettings(listen="127.0.0.1:0", reload_seconds=0.01)):
+        assert looks.acquire(timeout=30) and looks.acquire(timeout=30)
+
+
+@pytest.mark.parametrize("name", ["long" * 40, "a b%41?#,é"])
+def test_the_embedded_server_starts_under_any_temporary_folder(tmp_path, monkeypatch, name):
+    (tmp_path / name).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
+    with embedded() as address, Client(address) as client:
+        assert client.models() == []
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    assert count_cores(tmp_path) == cores
+    monkeypatch.setenv("TILELOOM_THREADS", "5")
+    assert count_cores(tmp_path) == 5
+
+
+@pytest.mark.slow
+def test_a_frozen_replica_is_left_within_20_seconds(models, tmp_path):
+    with (
+        served(models / "colour", tmp_path / "a") as frozen,
+        served(models / "colour", tmp_path / "b") as healthy,
+        Client(f"{frozen.address},{healthy.address}") as both,
+        Client(frozen.address) as alone,
+        ThreadPoolExecutor() as pool,
+    ):
+        eventually(lambda: both.models() and frozen.metric("requests_total"))
+        alone.models()
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            calls = [pool.submit(client.models) for client in (alone, *[both] * 4)]
+            assert not wait(calls, timeout=20).not_done
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        assert isinstance(calls[0].exception(), Unavailable) and all(call.result() for call in calls[1:])
 
 
 def test_models_change_without_a_restart(models, tmp_path):

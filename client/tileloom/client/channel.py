@@ -14,9 +14,8 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     # With no deadline, only pings tell a long call from a frozen server. These three add up to under 20 s.
     ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 4_000),
-    ("grpc.min_reconnect_backoff_ms", 4_000),  # Despite its name, the time allowed for connecting.
-    ("grpc.http2.ping_timeout_ms", 14_000),
+    ("grpc.http2.ping_timeout_ms", 5_000),
+    ("grpc.min_reconnect_backoff_ms", 3_000),  # Despite its name, the time allowed for connecting.
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_reconnect_backoff_ms", 5_000),
 ]

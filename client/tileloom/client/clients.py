@@ -10,15 +10,18 @@ import grpc
 from tileloom.client import calls, evaluation
 from tileloom.client.channel import Security, open_channel
 from tileloom.client.replicas import spread
-from tileloom.client.results import Report
+from tileloom.client.report.result import Report
 from tileloom.client.retry import Retry
 from tileloom.v1 import vision_pb2_grpc
 from tileloom.wire.access import File
-from tileloom.wire.status import from_status
+from tileloom.wire.status import SIZE_KEY, from_status
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+
+_STATED_BYTES = 2**16
+"""From this size, a request tells the server its size beforehand."""
 
 
 class _Connection:
@@ -43,15 +46,17 @@ class _Connection:
         self.address, self.timeout, self.patience = address, timeout, patience
         self._addresses = [address] if address.startswith("unix:") else [part.strip() for part in address.split(",")]
         self._security = Security(token, ca, cert, key)
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._channel = open_channel(self._grpc, self._addresses, self._security)
         self._stub: Any = vision_pb2_grpc.VisionServiceStub(self._channel)
 
     def _start(self, method: str, request: Any, timeout: float | None) -> Any:
-        return getattr(self._stub, method)(request, timeout=timeout, metadata=self._metadata)
+        size = request.ByteSize()
+        metadata = (*self._metadata, (SIZE_KEY, str(size))) if size >= _STATED_BYTES else self._metadata
+        return getattr(self._stub, method)(request, timeout=timeout, metadata=metadata)
 
     def _stream(self, requests: Iterator[Any]) -> Iterator[Any]:
-        stream = self._start("Evaluate", requests, self.timeout)
+        stream = self._stub.Evaluate(requests, timeout=self.timeout, metadata=self._metadata)
         try:
             yield from stream
         except grpc.RpcError as failure:

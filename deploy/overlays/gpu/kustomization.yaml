@@ -9,6 +9,3 @@ patches:
     patch: |-
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --device=cuda}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits/nvidia.com~1gpu, value: 1}
-  - target: {kind: HorizontalPodAutoscaler}
-    patch: |-
-      - {op: replace, path: /spec/metrics/0/pods/target/averageValue, value: "2048"}

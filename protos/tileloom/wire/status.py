@@ -7,6 +7,8 @@ import grpc
 from tileloom.v1 import types_pb2
 from tileloom.wire.errors import KINDS, DeadlineExceeded, LimitExceeded, Overloaded, TileloomError, Unavailable
 
+SIZE_KEY = "tileloom-request-bytes"
+"""Metadata that states a request's size, so that the server can reserve memory before it reads."""
 _KIND_KEY = "tileloom-error"
 _RETRY_KEY = "grpc-retry-pushback-ms"
 # A status travels in a header, and gRPC drops headers of 8 KiB; a character can take 12 bytes there.
@@ -34,7 +36,9 @@ def from_status(call: Any, address: str) -> TileloomError:
     if code == "DEADLINE_EXCEEDED":
         return DeadlineExceeded("the call did not finish within its timeout")
     if code == "RESOURCE_EXHAUSTED" and "larger than max" in details:
-        return LimitExceeded(f"{details}; raise the server's limit with --max-bytes or TILELOOM_MAX_BYTES")
+        return LimitExceeded(
+            f"{details}; the server takes up to --max-bytes (TILELOOM_MAX_BYTES), and a third of --max-memory"
+        )
     return TileloomError(f"{code}: {details}")
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import logging
+import os
+import re
 import signal
 import tempfile
 import threading
@@ -16,10 +18,11 @@ import uvloop
 
 from tileloom.core.limits import Limits
 from tileloom.server.monitoring.metrics import Metrics
-from tileloom.server.monitoring.port import plain_port
+from tileloom.server.monitoring.port import Probes, plain_port
+from tileloom.server.monitoring.utilization import follow_utilization
 from tileloom.server.registry import Registry
 from tileloom.server.rpc.access import Access
-from tileloom.server.rpc.listener import listening
+from tileloom.server.rpc.listener import Listener
 from tileloom.server.runtime.device import Device, choose_devices
 from tileloom.server.scheduling.engine import Engine
 from tileloom.wire.settings import Precision
@@ -57,30 +60,41 @@ def _open_devices(settings: ServerSettings, metrics: Metrics) -> list[Device]:
     return [replace(device, precision=settings.precision) for device in devices]
 
 
-async def _follow_folders(registry: Registry, seconds: float) -> None:
+async def _follow_folders(registry: Registry, seconds: float, listener: Listener, probes: Probes) -> None:
     while seconds:
         await asyncio.sleep(seconds)
-        await asyncio.to_thread(registry.refresh)
+        try:
+            await asyncio.to_thread(registry.refresh)
+        except Exception:  # The next look may go better.
+            log.exception("cannot look for changed models")
+        if probes.ready != registry.ready:
+            probes.ready = registry.ready
+            await listener.set_serving(probes.ready)
 
 
 async def _run(settings: ServerSettings, stop: asyncio.Event, started: Future[str]) -> None:
-    metrics, ready = Metrics(), threading.Event()
+    metrics, probes = Metrics(), Probes()
     async with AsyncExitStack() as stack:
         # This port comes first, so that probes can tell a server that is warming up from a dead one.
         plain = settings.metrics_listen and stack.enter_context(
-            plain_port(settings.metrics_listen, metrics.registry, ready)
+            plain_port(settings.metrics_listen, metrics.registry, probes)
         )
         devices = _open_devices(settings, metrics)
         registry = Registry(settings.models, devices, metrics)
         engine = stack.enter_context(closing(Engine(devices, settings.limits, metrics)))
-        serving = listening(engine, registry, settings.listen, settings.access, settings.drain_seconds)
-        address = await stack.enter_async_context(serving)
-        stack.callback(asyncio.create_task(_follow_folders(registry, settings.reload_seconds)).cancel)
-        ready.set()
+        listener = Listener(engine, registry, settings.listen, settings.access)
+        await listener.start()
+        stack.push_async_callback(listener.drain, settings.drain_seconds)
+        chores = [_follow_folders(registry, settings.reload_seconds, listener, probes)]
+        if plain:
+            chores.append(follow_utilization(metrics, len(devices), engine.cores, engine.admitted_share))
+        for chore in chores:
+            stack.callback(asyncio.create_task(chore).cancel)
+        probes.ready, address = True, listener.address
         log.info("listening on %s", address, extra={"fields": {"address": address, "metrics": plain}})
         started.set_result(address)
         await stop.wait()
-        ready.clear()
+        probes.ready = False
         log.info("draining")
 
 
@@ -90,18 +104,35 @@ def _calm_collector(_: object) -> None:
     gc.set_threshold(20_000)
 
 
+def _exit_after(seconds: float, status: int) -> threading.Timer:
+    """A fit, a model's run or a reload cannot be interrupted, and Python would wait for its thread."""
+    timer = threading.Timer(seconds, os._exit, [status])
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
 def serve(settings: ServerSettings) -> None:
     """Serve until SIGINT or SIGTERM, then let the calls in flight finish."""
 
+    stop, timers = asyncio.Event(), []
+
+    def on_signal() -> None:
+        stop.set()
+        timers.append(_exit_after(settings.drain_seconds + 1, 0))
+
     async def main() -> None:
-        stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
         started = Future[str]()
         started.add_done_callback(_calm_collector)
         await _run(settings, stop, started)
 
-    uvloop.run(main())
+    try:
+        uvloop.run(main())
+    finally:
+        for timer in timers:
+            timer.cancel()
 
 
 @contextmanager
@@ -131,7 +162,9 @@ def embedded(
     models: Path | str | None = None, device: str = "auto", precision: Precision | None = None
 ) -> Iterator[str]:
     """Serve this process alone, on a socket in a folder that other users cannot enter. Gives the address."""
-    with tempfile.TemporaryDirectory(prefix="tileloom-") as private:
+    # A socket's path has about 100 bytes at most, and gRPC reads it as a URI.
+    parent = None if re.fullmatch(r"[\w/.-]{1,70}", tempfile.gettempdir(), re.ASCII) else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="tileloom-", dir=parent) as private:
         root = None if models is None else Path(models)
         settings = ServerSettings(
             root, f"unix:{private}/socket", device if root else "cpu", precision=precision, drain_seconds=0

@@ -26,3 +26,5 @@ def log_as_json(level: str) -> None:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("tileloom").setLevel(level.upper())
+    # gRPC logs an error with a traceback when a caller leaves in the middle of its reply.
+    logging.getLogger("grpc._cython.cygrpc").addFilter(lambda record: "ExecuteBatchError" not in record.getMessage())

@@ -32,11 +32,22 @@ class Metrics:
         self.loads = add(Counter, "model_loads", "Attempts to load a model.", "model", "outcome")
         self.device_info = add(Gauge, "device_info", "1 for each device in use.", "device")
         self.gpu_memory = add(Gauge, "gpu_memory_bytes", "A GPU's memory, used and total.", "gpu", "state")
+        self.utilization = Gauge(
+            "utilization", "The share in use of the scarcest resource.", namespace="tileloom", registry=self.registry
+        )
         for reason in ("overloaded", "limit_exceeded", "unauthenticated"):
             self.refusals(reason)
 
     def _add(self, kind: Any, name: str, text: str, *labels: str, **options: Any) -> Callable[..., Any]:
         return cache(kind(name, text, labels, namespace="tileloom", registry=self.registry, **options).labels)
+
+    def device_seconds(self) -> float:
+        """The time that the devices have spent running models."""
+        name = "tileloom_stage_seconds_sum"
+        samples = (
+            sample for family in self.registry.restricted_registry([name]).collect() for sample in family.samples
+        )
+        return sum(sample.value for sample in samples if sample.labels["stage"] == "model")
 
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(name, text, namespace="tileloom", registry=self.registry).set_function(read)

@@ -5,6 +5,7 @@ import socketserver
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 
 from prometheus_client import CollectorRegistry
@@ -14,8 +15,14 @@ from tileloom.wire.access import split_address
 from tileloom.wire.errors import Unavailable
 
 
+@dataclass
+class Probes:
+    live: bool = True
+    ready: bool = False
+
+
 @contextmanager
-def plain_port(address: str, registry: CollectorRegistry, ready: threading.Event) -> Iterator[str]:
+def plain_port(address: str, registry: CollectorRegistry, probes: Probes) -> Iterator[str]:
     """Serve /metrics, /livez and /readyz within the block. Gives the address, with the real port in place of 0."""
     host, port = split_address(address)
 
@@ -26,10 +33,11 @@ def plain_port(address: str, registry: CollectorRegistry, ready: threading.Event
             path, kind = self.path.partition("?")[0], "text/plain"
             if path == "/metrics":
                 status, body, kind = 200, generate_latest(registry), CONTENT_TYPE_LATEST
-            elif path == "/livez" or (path == "/readyz" and ready.is_set()):
-                status, body = 200, b"ok\n"
+            elif path in ("/livez", "/readyz"):
+                passes = probes.live and (probes.ready or path == "/livez")
+                status, body = (200, b"ok\n") if passes else (503, b"unavailable\n")
             else:
-                status, body = (503, b"not ready\n") if path == "/readyz" else (404, b"not found\n")
+                status, body = 404, b"not found\n"
             self.send_response_only(status)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))

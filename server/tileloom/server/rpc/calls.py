@@ -8,14 +8,17 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast, get_args
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from tileloom.server.registry import Registry
+from tileloom.server.rpc.uploads import Uploads
 from tileloom.server.runtime.model import Model
+from tileloom.server.scheduling.admission import Reservation
 from tileloom.server.scheduling.engine import Engine
-from tileloom.wire.errors import LimitExceeded, Overloaded, TileloomError
+from tileloom.wire.errors import InvalidInput, LimitExceeded, Overloaded, TileloomError
 from tileloom.wire.status import to_status
 
 log = logging.getLogger(__name__)
@@ -24,18 +27,74 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 
 _ID_KEY = "x-request-id"
+_LARGE_MESSAGE = 2**20
+_FLOW_WINDOW = 2**16
+"""A shorter reply leaves at once, even if its caller does not read."""
 _model_name = ContextVar("model_name", default="")
 
 
 class Servicer:
-    def __init__(self, engine: Engine, registry: Registry) -> None:
-        self.engine, self.registry = engine, registry
+    def __init__(self, engine: Engine, registry: Registry, uploads: Uploads) -> None:
+        self.engine, self.registry, self.uploads = engine, registry, uploads
+
+    def handlers(self) -> dict[str, Any]:
+        """For each method with a capital letter. Its annotations give the request's type."""
+        return {name: _handler(getattr(self, name)) for name in vars(type(self)) if name[0].isupper()}
 
     def model(self, name: str) -> Model:
         """The model for this call. Only a name that the server knows reaches the metrics."""
         model = self.registry.get(name)
         _model_name.set(model.name)
         return model
+
+
+def _serialize(message: Any) -> Any:
+    return message.SerializeToString()
+
+
+def _handler(method: Any) -> Any:
+    hints = method.__annotations__
+    if "requests" in hints:
+        return grpc.stream_stream_rpc_method_handler(method, get_args(hints["requests"])[0].FromString, _serialize)
+    if hasattr(method, "__wrapped__"):
+        # The same on the wire as a unary call, but the handler starts before the request has been read.
+        return grpc.stream_unary_rpc_method_handler(method)
+    return grpc.unary_unary_rpc_method_handler(method, hints["request"].FromString, _serialize)
+
+
+def _when_sent(callback: Callable[[], None]) -> None:
+    """gRPC ends a call's task once the reply has been sent, or the caller has left."""
+    cast(asyncio.Task[None], asyncio.current_task()).add_done_callback(lambda _: callback())
+
+
+def _admit(engine: Engine, live: bool) -> Reservation:
+    engine.calls.take()
+    reservation = engine.admission.open(live)
+    reservation.make_current()
+
+    def release() -> None:
+        engine.calls.give_back()
+        reservation.close()
+
+    _when_sent(release)
+    return reservation
+
+
+async def _unary(method: Any, kind: Any, servicer: Servicer, context: Context) -> Any:
+    engine = servicer.engine
+    reservation = _admit(engine, live=True)
+    data = await servicer.uploads.receive(context, reservation)
+    try:
+        request = kind.FromString(data) if len(data) < _LARGE_MESSAGE else await engine.offload(kind.FromString, data)
+    except DecodeError:
+        raise InvalidInput(f"the request is not a valid {kind.__name__}") from None
+    del data
+    reply = _serialize(await method(servicer, request, context))
+    del request
+    if len(reply) >= _FLOW_WINDOW:
+        reservation.settle(2 * len(reply))  # gRPC makes a copy.
+        _when_sent(reservation.wait_for_caller())
+    return reply
 
 
 def _request_id(context: Context) -> str:
@@ -45,17 +104,19 @@ def _request_id(context: Context) -> str:
 
 def rpc(method: Method) -> Method:
     """For a servicer's methods that do work."""
-    name = method.__name__
+    name, kind = method.__name__, method.__annotations__.get("request")
 
     @functools.wraps(method)
-    async def guarded(servicer: Servicer, request: Any, context: Context) -> Any:
+    async def guarded(servicer: Servicer, requests: Any, context: Context) -> Any:
         engine, started = servicer.engine, time.perf_counter()
         failure: Exception | None = None
         status = "OK"
         _model_name.set("")
         try:
-            with engine.calls.hold(1), engine.admission.open():
-                return await method(servicer, request, context)
+            if kind:
+                return await _unary(method, kind, servicer, context)
+            _admit(engine, live=False)
+            return await method(servicer, requests, context)
         except asyncio.CancelledError:
             status = "DEADLINE_EXCEEDED" if context.time_remaining() == 0 else "CANCELLED"
             raise

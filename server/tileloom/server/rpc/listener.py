@@ -1,57 +1,72 @@
 """The gRPC server around the servicers, from start to drain."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+import time
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from tileloom.server.registry import Registry
+from tileloom.server.rpc import open_inference
 from tileloom.server.rpc.access import Access, TokenGuard
-from tileloom.server.rpc.open_inference import OpenInferenceServicer
 from tileloom.server.rpc.servicer import VisionServicer
+from tileloom.server.rpc.uploads import Uploads, largest_request
 from tileloom.server.scheduling.engine import Engine
-from tileloom.v1 import vision_pb2, vision_pb2_grpc
+from tileloom.v1 import vision_pb2
 from tileloom.wire.errors import Unavailable
 from tileloom.wire.settings import LARGEST_MESSAGE
 
 _SERVICE = vision_pb2.DESCRIPTOR.services_by_name["VisionService"].full_name
+_FLUSH_SECONDS = 0.5
 
 
-@asynccontextmanager
-async def listening(
-    engine: Engine, registry: Registry, address: str, access: Access, drain_seconds: float
-) -> AsyncIterator[str]:
-    """Serve within the block. Gives the address, with the real port in place of 0."""
-    server = grpc.aio.server(
-        interceptors=[TokenGuard(access.token, engine.metrics)] if access.token else None,
-        options=[
-            ("grpc.so_reuseport", 0),  # Or a second server would share a busy port in silence.
-            ("grpc.max_receive_message_length", min(engine.limits.bytes, LARGEST_MESSAGE)),
-            ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-            ("grpc.keepalive_permit_without_calls", 1),
-            ("grpc.keepalive_time_ms", 60_000),
-            # Clients look for new replicas only when they reconnect. Calls in flight are not cut short.
-            ("grpc.max_connection_age_ms", 300_000),
-        ],
-    )
-    vision_pb2_grpc.add_VisionServiceServicer_to_server(VisionServicer(engine, registry), server)
-    server.add_generic_rpc_handlers([OpenInferenceServicer(engine, registry).handler()])
-    checks = health.aio.HealthServicer()
-    await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    credentials = access.credentials()
-    try:
-        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
-    except RuntimeError:
-        raise Unavailable(
-            f"cannot listen on {address}: the port is in use or the address is not this machine's"
-        ) from None
-    await server.start()
-    try:
-        yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
-    finally:
-        await checks.enter_graceful_shutdown()
-        await server.stop(drain_seconds)
+class Listener:
+    def __init__(self, engine: Engine, registry: Registry, address: str, access: Access) -> None:
+        """Binds the address. `self.address` has the real port in place of 0."""
+        self._engine, self._health = engine, health.aio.HealthServicer()
+        self._server = server = grpc.aio.server(
+            interceptors=[TokenGuard(access.token, engine.metrics)] if access.token else None,
+            options=[
+                ("grpc.so_reuseport", 0),  # Or a second server would share a busy port in silence.
+                ("grpc.max_receive_message_length", min(largest_request(engine.limits), LARGEST_MESSAGE)),
+                ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.keepalive_time_ms", 60_000),
+                # Clients look for new replicas only when they reconnect. Calls in flight are not cut short.
+                ("grpc.max_connection_age_ms", 300_000),
+            ],
+        )
+        uploads = Uploads(engine.admission, engine.limits)
+        for name, kind in ((_SERVICE, VisionServicer), (open_inference.SERVICE, open_inference.OpenInferenceServicer)):
+            handlers = kind(engine, registry, uploads).handlers()
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        credentials = access.credentials()
+        try:
+            port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        except RuntimeError:
+            cause = "the port is in use or the address is not this machine's"
+            raise Unavailable(f"cannot listen on {address}: {cause}") from None
+        self.address = address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+
+    async def start(self) -> None:
+        await self.set_serving(True)
+        await self._server.start()
+
+    async def set_serving(self, serving: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for service in ("", _SERVICE):
+            await self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
+
+    async def drain(self, seconds: float) -> None:
+        """Take no more calls, and wait for those that do work. A health or reflection stream never ends by itself."""
+        await self._health.enter_graceful_shutdown()
+        stopping, deadline = asyncio.create_task(self._server.stop(seconds)), time.monotonic() + seconds
+        while self._engine.calls.used and not stopping.done():
+            await asyncio.wait([stopping], timeout=0.05)
+        await asyncio.wait([stopping], timeout=min(_FLUSH_SECONDS, max(deadline - time.monotonic(), 0)))
+        if not stopping.done():
+            await self._server.stop(None)
+        await stopping

@@ -3,9 +3,7 @@
 import math
 import struct
 from importlib import metadata
-from typing import Any
 
-import grpc
 import numpy as np
 
 from tileloom.core.model.tensors import check_finite
@@ -22,10 +20,9 @@ from tileloom.wire.arrays import array_from_bytes
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, TileloomError, listing
 from tileloom.wire.settings import FeatureSettings
 
-_SERVICE = "inference.GRPCInferenceService"
+SERVICE = "inference.GRPCInferenceService"
 _DATATYPES = {"float32": "FP32", "float16": "FP16", "float64": "FP64", "uint8": "UINT8"}
 _FILES = "image_bytes"
-_RESULTS = {"segment": ("mask", "probabilities"), "embed": ("features",)}
 
 
 def _input_shape(model: Model) -> list[int]:
@@ -33,6 +30,14 @@ def _input_shape(model: Model) -> list[int]:
     height, width = spec.size or (-1, -1)
     sides = {"N": -1, "C": spec.channels, "H": height, "W": width}
     return [-1, height * width * spec.channels] if spec.layout == "flat" else [sides[axis] for axis in spec.layout]
+
+
+def _file_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
+    """The type and shape of each output for `image_bytes`, the default first."""
+    task, classes = model.manifest.task, model.manifest.classes
+    if task == "segment":
+        return {"mask": ("UINT8", [1, -1, -1]), "probabilities": ("FP32", [1, -1, -1, classes])}
+    return {"features": ("FP32", [-1, -1])} if task == "embed" else {"probabilities": ("FP32", [-1, classes])}
 
 
 def _split_files(raw: bytes) -> list[bytes]:
@@ -56,20 +61,6 @@ def _stack(outcomes: list[Outcome]) -> Array:
 
 
 class OpenInferenceServicer(Servicer):
-    """It answers only once the models are warm, so being live and being ready are one."""
-
-    def handler(self) -> grpc.GenericRpcHandler:
-        requests: dict[str, Any] = dict.fromkeys(("ServerLive", "ServerReady", "ServerMetadata"), pb.OpenServerRequest)
-        requests |= {"ModelReady": pb.OpenModelRequest, "ModelMetadata": pb.OpenModelRequest}
-        requests["ModelInfer"] = pb.OpenInferRequest
-        handlers: dict[str, Any] = {
-            name: grpc.unary_unary_rpc_method_handler(
-                getattr(self, name), kind.FromString, lambda reply: reply.SerializeToString()
-            )
-            for name, kind in requests.items()
-        }
-        return grpc.method_handlers_generic_handler(_SERVICE, handlers)
-
     def _version(self, name: str, version: str) -> Model:
         model = self.model(name)
         # Clients that were written for numbered versions ask for "1".
@@ -80,7 +71,8 @@ class OpenInferenceServicer(Servicer):
     async def ServerLive(self, request: pb.OpenServerRequest, context: Context) -> pb.OpenStatus:
         return pb.OpenStatus(ok=True)
 
-    ServerReady = ServerLive
+    async def ServerReady(self, request: pb.OpenServerRequest, context: Context) -> pb.OpenStatus:
+        return pb.OpenStatus(ok=self.registry.ready)
 
     async def ServerMetadata(self, request: pb.OpenServerRequest, context: Context) -> pb.OpenServerMetadata:
         return pb.OpenServerMetadata(name="tileloom", version=metadata.version("tileloom"))
@@ -100,17 +92,15 @@ class OpenInferenceServicer(Servicer):
             -1 if free and axis in "HWP" else side
             for axis, side in zip(model.manifest.output.layout[1:] + "...", sample.shape[1:], strict=False)
         ]
-        return pb.OpenModelMetadata(
-            name=model.name,
-            versions=[model.version],
-            platform="onnxruntime_onnx",
-            inputs=[pb.OpenTensor(name=takes.name, datatype=_DATATYPES[takes.dtype], shape=_input_shape(model))],
-            outputs=[
-                pb.OpenTensor(
-                    name=model.manifest.output.name, datatype=_DATATYPES[sample.dtype.name], shape=[-1, *sides]
-                )
-            ],
-        )
+        output = model.manifest.output.name
+        inputs = [(takes.name, _DATATYPES[takes.dtype], _input_shape(model)), (_FILES, "BYTES", [-1])]
+        outputs = [(output, _DATATYPES[sample.dtype.name], [-1, *sides])]
+        outputs += [(name, *kind) for name, kind in _file_outputs(model).items() if name != output]
+        reply = pb.OpenModelMetadata(name=model.name, versions=[model.version], platform="onnxruntime_onnx")
+        for described, tensors in ((reply.inputs, inputs), (reply.outputs, outputs)):
+            for name, datatype, shape in tensors:
+                described.add(name=name, datatype=datatype, shape=shape)
+        return reply
 
     @rpc
     async def ModelInfer(self, request: pb.OpenInferRequest, context: Context) -> pb.OpenInferResponse:
@@ -121,7 +111,7 @@ class OpenInferenceServicer(Servicer):
             raise InvalidSettings("outputs take no parameters; classification and shared memory are not served")
         tensor, raw = request.inputs[0], request.raw_inputs[0] if request.raw_inputs else None
         files = tensor.datatype == "BYTES"
-        offered = _RESULTS.get(model.manifest.task, ("probabilities",)) if files else (model.manifest.output.name,)
+        offered = tuple(_file_outputs(model)) if files else (model.manifest.output.name,)
         wanted = list(dict.fromkeys(output.name for output in request.outputs)) or [offered[0]]
         if not set(wanted) <= set(offered):
             raise InvalidSettings(f"for this input the outputs are {listing(offered)}")

@@ -29,7 +29,7 @@ def request_bytes(*received: object) -> int:
     return REQUEST_COPIES * sum(len(d) if isinstance(d, bytes) else getattr(d, "nbytes", 0) for d in received)
 
 
-def _overloaded(what: str) -> Overloaded:
+def overloaded(what: str) -> Overloaded:
     return Overloaded(f"the server is at its limit of {what}; try again shortly")
 
 
@@ -64,10 +64,24 @@ class Reservation:
 
         return unpin
 
+    def wait_for_caller(self) -> Callable[[], None]:
+        """For an upload or a reply, until the result is called. After `limits.idle` seconds it counts as stalled."""
+        timer = self._loop.call_later(self._admission.limits.idle, self._admission.stall, self)
+
+        def resume() -> None:
+            timer.cancel()
+            self._admission.stalled.discard(self)
+
+        return resume
+
+    def settle(self, size: int) -> None:
+        """The work is over, and so many bytes are left."""
+        if not self._pins:
+            self._admission.resize(self, size)
+
     def close(self) -> None:
         self._closed = True
-        if not self._pins:
-            self._admission.shrink(self, 0)
+        self.settle(0)
 
     def make_current(self) -> None:
         _current.set(self)
@@ -99,9 +113,9 @@ class Admission:
     def __init__(self, limits: Limits) -> None:
         self.total, self.used = limits.memory, 0
         self.queue: list[Reservation] = []
-        self._limits = limits
+        self.limits = limits
         self._holders: set[Reservation] = set()
-        self._stalled: set[Reservation] = set()
+        self.stalled: set[Reservation] = set()
         self._tickets = itertools.count()
 
     def open(self, live: bool = True) -> Reservation:
@@ -122,10 +136,10 @@ class Admission:
 
     async def acquire(self, reservation: Reservation, size: int) -> None:
         if size > self.total:
-            raise self._limits.exceeded("memory", f"the call needs about {size:,} bytes of memory")
+            raise self.limits.exceeded("memory", f"the call needs about {size:,} bytes of memory")
         reservation.wanted = size
         if not self.queue and self._fits(reservation):
-            self._grant(reservation)
+            self._set_size(reservation, size)
             return
         turn = reservation.turn = asyncio.get_running_loop().create_future()
         bisect.insort(self.queue, reservation, key=lambda waiter: waiter.ticket)
@@ -134,7 +148,7 @@ class Admission:
             # The test ignores the call's own size, so that a large call is as likely to get a place as a small one.
             ahead = sum(waiter.wanted for waiter in self.queue if waiter.ticket < reservation.ticket)
             if not turn.done() and reservation.live and ahead >= self.total:
-                raise _overloaded("memory")
+                raise overloaded("memory")
             await turn
         finally:
             reservation.turn = None
@@ -143,44 +157,42 @@ class Admission:
                 self.queue.remove(reservation)
                 self._serve()
 
-    def shrink(self, reservation: Reservation, size: int) -> None:
-        if size >= reservation.size:
-            return
-        self.used -= reservation.size - size
-        reservation.size = size
-        if not size:
-            self._holders.discard(reservation)
-            self._stalled.discard(reservation)
+    def resize(self, reservation: Reservation, size: int) -> None:
+        self._set_size(reservation, size)
         if self.queue:
             self._serve()
 
     def stall(self, reservation: Reservation) -> None:
-        """Its caller has stopped reading, and gRPC cannot drop the reply, so nobody should wait for that memory."""
+        """Its caller has stopped sending or reading. gRPC cannot drop a reply, so nobody should wait for that."""
         if reservation.size:
-            self._stalled.add(reservation)
+            self.stalled.add(reservation)
             self._serve()
 
     def _fits(self, waiter: Reservation) -> bool:
         return self.used + waiter.wanted - waiter.size <= self.total
 
-    def _grant(self, waiter: Reservation) -> None:
-        self.used += waiter.wanted - waiter.size
-        waiter.size = waiter.wanted
-        self._holders.add(waiter)
+    def _set_size(self, reservation: Reservation, size: int) -> None:
+        self.used += size - reservation.size
+        reservation.size = size
+        if size:
+            self._holders.add(reservation)
+        else:
+            self._holders.discard(reservation)
+            self.stalled.discard(reservation)
 
     def _answer(self, waiter: Reservation, admitted: bool) -> None:
         self.queue.remove(waiter)
         assert waiter.turn
         if admitted:
-            self._grant(waiter)
+            self._set_size(waiter, waiter.wanted)
             waiter.turn.set_result(None)
         else:
-            waiter.turn.set_exception(_overloaded("memory"))
+            waiter.turn.set_exception(overloaded("memory"))
 
     def _serve(self) -> None:
         """Admit in order. Later calls pass the first that does not fit only within the memory that it leaves over."""
         self.queue = [waiter for waiter in self.queue if waiter.turn and not waiter.turn.done()]
-        usable = self.total - sum(holder.size for holder in self._stalled)
+        usable = self.total - sum(holder.size for holder in self.stalled)
         spare = None
         for waiter in list(self.queue):
             extra = waiter.wanted - waiter.size
@@ -191,7 +203,7 @@ class Admission:
                 spare = spare and spare - extra
             elif spare is None:
                 spare = usable - waiter.wanted - sum(h.size for h in self._holders if h.ticket > waiter.ticket)
-        if self.queue and self._holders <= {*self.queue, *self._stalled}:
+        if self.queue and self._holders <= {*self.queue, *self.stalled}:
             self._break_deadlock()
 
     def _break_deadlock(self) -> None:
@@ -212,19 +224,25 @@ class Budget:
         self._total, self._what = total, what
         self._lock = threading.Lock()
 
-    @contextmanager
-    def hold(self, amount: int) -> Iterator[None]:
-        """Refuses at once if there is no room. Work that is within the limits always fits an idle server."""
-        amount = min(amount, -(-self._total * 3 // 4))
+    def take(self, amount: int = 1) -> None:
+        """Refuses at once if there is no room."""
         with self._lock:
             if self.used + amount > self._total:
-                raise Overloaded(f"the server is at its limit of {self._what}; try again shortly")
+                raise overloaded(self._what)
             self.used += amount
+
+    def give_back(self, amount: int = 1) -> None:
+        with self._lock:
+            self.used -= amount
+
+    @contextmanager
+    def hold(self, amount: int) -> Iterator[None]:
+        amount = min(amount, -(-self._total * 3 // 4))
+        self.take(amount)
         try:
             yield
         finally:
-            with self._lock:
-                self.used -= amount
+            self.give_back(amount)
 
 
 async def retry_overloaded(work: Callable[[], Awaitable[R]]) -> R:

@@ -42,6 +42,7 @@ class Engine:
             "The memory that those are estimated to need.",
             lambda: self.memory.used + self.admission.used,
         )
+        metrics.watch("calls_waiting", "Calls that are queued for memory.", lambda: len(self.admission.queue))
         # More threads than cores, so that a few huge images do not make a small one wait for a thread.
         self._threads = ThreadPoolExecutor(self.cores + 6, thread_name_prefix="host")
         self._background = ThreadPoolExecutor(1, thread_name_prefix="background")
@@ -53,6 +54,10 @@ class Engine:
     def run_in_background(self, function: Callable[[*Arguments], R], *arguments: *Arguments) -> asyncio.Future[R]:
         """Run long work, such as a fit. All of it shares one thread, so it cannot hold up other calls."""
         return _submit(self._background, function, *arguments)
+
+    def admitted_share(self) -> float:
+        """Of whichever limit is nearer: calls or memory."""
+        return max(self.calls.used / self.limits.calls, self.admission.used / self.admission.total)
 
     def close(self) -> None:
         self.batcher.close()

@@ -1,0 +1,75 @@
+"""Receiving a request within the memory limit. gRPC does not tell a message's size until all of it has arrived."""
+
+import asyncio
+from typing import Any
+
+import psutil
+
+from tileloom.core.limits import Limits
+from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, overloaded
+from tileloom.wire.errors import InvalidInput, TileloomError
+from tileloom.wire.status import SIZE_KEY
+
+_WATCH_SECONDS = 0.02
+
+
+def largest_request(limits: Limits) -> int:
+    return min(limits.bytes, limits.memory // REQUEST_COPIES)
+
+
+class Uploads:
+    """A request that states its size is reserved before it is read. The others are watched as they arrive."""
+
+    def __init__(self, admission: Admission, limits: Limits) -> None:
+        self._admission, self._limits = admission, limits
+        self._watched: list[asyncio.Timeout] = []
+        self._process = psutil.Process()
+
+    async def receive(self, context: Any, reservation: Reservation) -> bytes:
+        stated = next((value for key, value in context.invocation_metadata() if key == SIZE_KEY), "")
+        if stated.isdecimal() and len(stated) < 20:
+            self._limits.check("bytes", int(stated), "the request")
+            await reservation.grow(REQUEST_COPIES * int(stated))
+            resume = reservation.wait_for_caller()
+            data = await context.read()
+            resume()
+        else:
+            data = await self._read_watched(context)
+        if not isinstance(data, bytes):
+            raise InvalidInput("the call ended without a whole request")
+        reservation.request = REQUEST_COPIES * len(data)
+        await reservation.grow(reservation.request)
+        return data
+
+    async def _read_watched(self, context: Any) -> Any:
+        """Give up on a long upload if the process grows by more than is free meanwhile. The oldest may go on."""
+        loop, admission = asyncio.get_running_loop(), self._admission
+        refusal: TileloomError = overloaded("memory")
+        before = 0
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:
+            nonlocal before, timer, refusal
+            resident = self._process.memory_info().rss
+            if not before:
+                before = resident
+                self._watched.append(timeout)
+            oldest = self._watched[0] is timeout
+            room = admission.total if oldest else (admission.total - admission.used) // REQUEST_COPIES // 2
+            if resident - before <= room:
+                timer = loop.call_later(_WATCH_SECONDS, watch)
+                return
+            if oldest and not admission.used:
+                refusal = self._limits.exceeded("memory", "the request needs more memory than the server has")
+            timeout.reschedule(loop.time())
+
+        timer = loop.call_later(_WATCH_SECONDS, watch)
+        try:
+            async with asyncio.timeout(None) as timeout:
+                return await context.read()
+        except TimeoutError:
+            raise refusal from None
+        finally:
+            timer.cancel()
+            if before:
+                self._watched.remove(timeout)
