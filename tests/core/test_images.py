@@ -61,20 +61,24 @@ def test_every_mode_suits_both_kinds_of_model(mode, channels):
 
 def test_transparency_is_laid_over_white():
     pixels = np.array([[[0, 0, 0, 0], [0, 0, 0, 255], [0, 255, 0, 51]]], np.uint8)
-    assert decode(encode(pixels)).tolist() == decode(pixels).tolist() == [[[255] * 3, [0] * 3, [204, 255, 204]]]
+    assert decode(encode(pixels)).tolist() == [[[255] * 3, [0] * 3, [204, 255, 204]]]
+    assert decode(pixels[:, :2]).tolist() == [[[255] * 3, [0] * 3]]
+    with pytest.raises(InvalidInput, match="bands=1/2/3"):
+        prepare(pixels)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
 def test_sixteen_bits_keep_their_levels(suffix):
     levels = np.array([[0, 1, 256, 32768, 65535]], np.uint16)
     for pixels in (levels, np.dstack([levels] * 3))[: 1 if suffix == ".pgm" else 2]:
-        found = decode(cv2.imencode(suffix, pixels)[1].tobytes())
-        np.testing.assert_allclose(found[..., 0], levels / 257, rtol=1e-6)
+        data = cv2.imencode(suffix, pixels)[1].tobytes()
+        np.testing.assert_array_equal(prepare(data, "raw")[..., 0], levels)
+        np.testing.assert_allclose(prepare(data, "8bit")[..., 0], levels / 257, rtol=1e-6)
 
 
 def test_floats_keep_their_values_unless_they_are_ambiguous():
     values = np.array([[-3.5, 0.25, 1000]], np.float32)
-    np.testing.assert_array_equal(prepare(encode(values, "TIFF"), channels=1)[..., 0], values)
+    np.testing.assert_array_equal(prepare(encode(values, "TIFF"), "raw", 1)[..., 0], values)
     unit = (GREY / 255).astype(np.float32)
     for steps in ("rescale", "clahe,minmax", "keras-vgg"):
         with pytest.raises(InvalidInput, match=r"within 0\.\.1"):
@@ -91,7 +95,7 @@ STEPS = "gray rgb bgr resize=7x9 resize=30x9:bicubic resize=5x5:nearest resize-s
 def test_eight_and_sixteen_bits_agree_under_every_step(step):
     for pixels in (GREY, COLOUR):
         shallow, deep = (cv2.imencode(".png", p)[1].tobytes() for p in (pixels, pixels.astype(np.uint16) * 257))
-        np.testing.assert_array_equal(prepare(shallow, step), prepare(deep, step))
+        np.testing.assert_array_equal(prepare(shallow, step), prepare(deep, f"8bit,{step}"))
 
 
 def test_steps_give_their_stated_values():
@@ -199,6 +203,6 @@ def test_the_public_test_images(data):
             with pytest.raises(InvalidInput, match="stack"):
                 decode(path.read_bytes())
         else:
-            assert all(np.isfinite(prepare(path.read_bytes(), channels=c)).all() for c in (1, 3)), path
+            assert all(np.isfinite(prepare(path.read_bytes(), "minmax", c)).all() for c in (1, 3)), path
     upright = [decode(path.read_bytes()) for path in sorted((data / "formats/exif-orientation").glob("*.jpg"))]
     assert max(np.abs(pixels.astype(int) - upright[1]).mean() for pixels in upright) < 5

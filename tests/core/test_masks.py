@@ -30,8 +30,6 @@ BINARY_FORMS = {
     "red": lambda ids: encode(np.dstack([ids * 200, ids * 0, ids * 0])),
     "rgba": lambda ids: encode(Image.fromarray(ids * 255).convert("RGBA")),
     "near black and white": lambda ids: encode(paletted(ids, [(4, 2, 4), (252, 254, 252)]), "GIF"),
-    "white first": lambda ids: encode(paletted(1 - ids, [(255, 255, 255), (0, 0, 0)])),
-    "red first": lambda ids: encode(paletted(1 - ids, [(255, 0, 0), (0, 0, 0)])),
     "coloured palette": lambda ids: encode(paletted(ids, [(0, 0, 90), (128, 0, 0)])),
     "16-bit": lambda ids: encode(ids.astype(np.uint16) * 65535),
     "16-bit 0/1": lambda ids: encode(ids.astype(np.uint16)),

@@ -71,13 +71,35 @@ class Array(_message.Message):
     data: bytes
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class Geometry(_message.Message):
+    __slots__ = ("spacing", "unit", "affine")
+    SPACING_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    AFFINE_FIELD_NUMBER: _ClassVar[int]
+    spacing: _containers.RepeatedScalarFieldContainer[float]
+    unit: str
+    affine: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, spacing: _Optional[_Iterable[float]] = ..., unit: _Optional[str] = ..., affine: _Optional[_Iterable[float]] = ...) -> None: ...
+
 class Image(_message.Message):
-    __slots__ = ("file", "array")
+    __slots__ = ("file", "array", "channels", "geometry", "black_level")
     FILE_FIELD_NUMBER: _ClassVar[int]
     ARRAY_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    GEOMETRY_FIELD_NUMBER: _ClassVar[int]
+    BLACK_LEVEL_FIELD_NUMBER: _ClassVar[int]
     file: bytes
     array: Array
-    def __init__(self, file: _Optional[bytes] = ..., array: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+    channels: Channels
+    geometry: Geometry
+    black_level: float
+    def __init__(self, file: _Optional[bytes] = ..., array: _Optional[_Union[Array, _Mapping]] = ..., channels: _Optional[_Union[Channels, _Mapping]] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., black_level: _Optional[float] = ...) -> None: ...
+
+class Channels(_message.Message):
+    __slots__ = ("images",)
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    images: _containers.RepeatedCompositeFieldContainer[Image]
+    def __init__(self, images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ...) -> None: ...
 
 class ModelVersion(_message.Message):
     __slots__ = ("name", "version")

@@ -1,4 +1,4 @@
-"""NumPy arrays to and from messages."""
+"""NumPy arrays and images to and from messages."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tileloom.v1 import types_pb2
 from tileloom.wire.errors import InvalidInput
+from tileloom.wire.geometry import Geometry, ImageData, SpatialImage
 
 _NAMES = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64"
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES.split()}
@@ -38,3 +39,42 @@ def array_from_bytes(dtype_name: str, shape: tuple[int, ...], data: bytes) -> ND
     if needed != len(data):
         raise InvalidInput(f"a {dtype.name} array of shape {shape} takes {needed:,} bytes, but {len(data):,} were sent")
     return np.frombuffer(data, dtype).reshape(shape)
+
+
+def geometry_to_message(geometry: Geometry) -> types_pb2.Geometry:
+    return types_pb2.Geometry(spacing=geometry.spacing, unit=geometry.unit, affine=geometry.affine)
+
+
+def geometry_from_message(message: types_pb2.Geometry) -> Geometry:
+    if len(message.affine) == 16 and not message.spacing and message.unit in ("", "mm"):
+        return Geometry.from_affine(np.reshape(message.affine, (4, 4)))
+    unit = message.unit or ("mm" if message.affine else "")
+    return Geometry(tuple(message.spacing), unit, tuple(message.affine))
+
+
+def image_to_message(image: ImageData) -> types_pb2.Image:
+    if isinstance(image, bytes):
+        return types_pb2.Image(file=image)
+    if isinstance(image, tuple):
+        return types_pb2.Image(channels=types_pb2.Channels(images=map(image_to_message, image)))
+    if isinstance(image, np.ndarray):
+        return types_pb2.Image(array=array_to_message(image))
+    geometry = geometry_to_message(image.geometry)
+    return types_pb2.Image(array=array_to_message(image.values), geometry=geometry, black_level=image.black_level)
+
+
+def image_from_message(message: types_pb2.Image) -> ImageData:
+    source = message.WhichOneof("source")
+    if source is None:
+        raise InvalidInput("the image holds neither a file nor an array")
+    if source != "array" and (message.HasField("geometry") or message.HasField("black_level")):
+        raise InvalidInput("only an array takes a geometry or a black level; a file states its own")
+    if source == "file":
+        return message.file
+    if source == "channels":
+        return tuple(map(image_from_message, message.channels.images))
+    array = array_from_message(message.array)
+    black_level = message.black_level if message.HasField("black_level") else None
+    if message.HasField("geometry"):
+        return SpatialImage(array, geometry_from_message(message.geometry), black_level)
+    return array if black_level is None else SpatialImage(array, Geometry(), black_level)

@@ -1,34 +1,14 @@
-"""Opening image files: the one place where a request's bytes meet a decoder."""
+"""What the readers of every format share."""
 
-import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-
-# Importing the plugins registers them, which spares Pillow from importing all of its others.
-from PIL import (  # noqa: F401
-    BmpImagePlugin,
-    GifImagePlugin,
-    Image,
-    ImageOps,
-    JpegImagePlugin,
-    PngImagePlugin,
-    PpmImagePlugin,
-    TiffImagePlugin,
-    UnidentifiedImageError,
-    WebPImagePlugin,
-)
+from PIL import Image
 
 from tileloom.core.limits import Limits
-from tileloom.core.types import Array, Size
+from tileloom.core.types import Array, Shape, Size
 from tileloom.wire.errors import InvalidInput, TileloomError
-
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
-
-# Limits.pixels is the check that counts; Pillow's warning starts below it.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @contextmanager
@@ -38,36 +18,12 @@ def decoding(what: str, limits: Limits) -> Iterator[None]:
         yield
     except (TileloomError, MemoryError):
         raise
-    except UnidentifiedImageError:
-        raise InvalidInput(
-            f"the {what} is damaged, or is not a PNG, JPEG, TIFF, BMP, GIF, WebP, PPM, PGM or PBM file"
-        ) from None
     except Image.DecompressionBombError:
         raise limits.exceeded("pixels", f"the {what} claims too many pixels") from None
-    except Exception as error:  # Pillow's decoders raise a dozen types for damaged files.
+    except NotImplementedError as error:
+        raise InvalidInput(f"the {what} is valid, but uses a feature that cannot be read: {error}") from None
+    except Exception as error:  # Decoders raise a dozen types for damaged files.
         raise InvalidInput(f"the {what} is damaged: {error}") from None
-
-
-def open_file(data: bytes, what: str, limits: Limits) -> Image.Image:
-    """Read and check a file's header. No pixel is decoded yet."""
-    if not data:
-        raise InvalidInput(f"the {what} is empty")
-    if Image.MAX_IMAGE_PIXELS and limits.pixels > 2 * Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = limits.pixels
-    with decoding(what, limits):
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        limits.check("pixels", image.height * image.width, f"the {what} ({describe(size_of(image))})")
-        # A phone's JPEG (MPO) may carry a preview or a depth map; its first picture is the photograph.
-        frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    if frames > 1:
-        raise InvalidInput(f"the {what} is a stack of {frames} pages or frames; save each as its own file")
-    return image
-
-
-def load_upright(image: Image.Image) -> None:
-    """Decode the pixels, and follow the orientation tag once (Pillow clears a TIFF's as it loads)."""
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
 
 
 def check_array(array: Array, what: str, limits: Limits) -> Array:
@@ -87,9 +43,16 @@ def narrow(array: Array) -> Array:
     return narrowed if np.array_equal(narrowed, array) else array
 
 
+def upright(pixels: Array, orientation: int) -> Array:
+    """(H, W, C) pixels, turned as an Exif or TIFF orientation tag says."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
 def size_of(image: Image.Image | Array) -> Size:
     return (image.height, image.width) if isinstance(image, Image.Image) else (image.shape[0], image.shape[1])
 
 
-def describe(size: Size) -> str:
-    return f"{size[1]} wide, {size[0]} high"
+def describe(size: Shape) -> str:
+    return f"{size[1]} wide, {size[0]} high" if len(size) == 2 else f"{'x'.join(map(str, size))} voxels"

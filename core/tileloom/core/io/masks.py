@@ -1,13 +1,18 @@
 """Masks to class ids. A mask that can be read in two ways is an error, never a guess."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
-from tileloom.core.io.files import check_array, decoding, describe, load_upright, narrow, open_file, size_of
+from tileloom.core.io.alignment import align
+from tileloom.core.io.decode import open_image
+from tileloom.core.io.files import decoding, narrow
+from tileloom.core.io.label_maps import IGNORED, LabelMap, hex_colour
+from tileloom.core.io.mask_mapping import map_mask
 from tileloom.core.limits import Limits
-from tileloom.core.types import Array, ImageData, Size
+from tileloom.core.types import Array, Geometry, ImageData, Shape
 from tileloom.wire.errors import InvalidInput, listing
 
 _NEAR = 32
@@ -17,102 +22,132 @@ _NEAR = 32
 @dataclass(frozen=True)
 class Mask:
     ids: Array
-    """uint8, (H, W). 0 where ignored."""
+    """uint8, (H, W) or a volume's shape. 0 where ignored."""
     ignored: Array | None = None
-    """bool, (H, W), if any pixel is to be ignored."""
+    """bool, of the same shape, if any pixel is to be ignored."""
     cut: bool = False
     """The mask had soft edges or JPEG noise, and was cut at half range."""
+    geometry: Geometry = field(default_factory=Geometry)
 
 
 def read_mask(
-    data: ImageData, what: str, classes: int, limits: Limits, size: Size | None, ignore: int | None = None
+    data: ImageData,
+    what: str,
+    classes: int,
+    limits: Limits,
+    size: Shape | None,
+    ignore: int | Collection[int] | None = None,
+    label_map: LabelMap | None = None,
+    geometry: Geometry | None = None,
+    axes: int = 2,
 ) -> Mask:
-    """Read a mask of so many classes, which must have the given size. `what` names it in errors."""
-    if isinstance(data, bytes):
-        image = open_file(data, what, limits)
-        lossy = image.format in ("JPEG", "MPO") or image.info.get("compression") == "jpeg"
-        with decoding(what, limits):
-            load_upright(image)
-            raw = _file_values(image, classes, ignore)
+    """Read a mask of so many classes, on the grid of an image with this size and geometry. `what` names it in errors.
+
+    `ignore` holds stored values. With a label map it holds class ids, and other values that the map does not name.
+    With no size, `axes` is 3 if a volume is expected.
+    """
+    ignoring = frozenset([ignore] if isinstance(ignore, int) else ignore or ())
+    source = open_image(data, what, limits, len(size) if size else axes)
+    with decoding(what, limits):
+        stored, palette = source.read(), source.palette()
+    if size:
+        stored = align(stored, source.geometry, size, geometry, what)
+    stored = np.ascontiguousarray(stored.view(np.uint8) if stored.dtype == bool else stored)
+    if label_map:
+        if source.lossy:
+            raise InvalidInput(
+                f"the {what} is compressed with loss, which changes values; save it as PNG from the original"
+            )
+        ids = map_mask(stored, palette, label_map, [value for value in ignoring if value not in range(classes)], what)
+        mask = _ignoring(ids, [IGNORED, *(value for value in ignoring if value in range(classes))])
+    elif palette is not None:
+        is_gif = isinstance(data, bytes) and data.startswith(b"GIF")
+        mask = _from_palette(narrow(stored[..., 0]), palette, is_gif, what, classes, ignoring)
     else:
-        raw, lossy = data, False
-    raw = check_array(raw, what, limits)
-    if size and size_of(raw) != size:
-        raise InvalidInput(f"the {what} is {describe(size_of(raw))}, but its image is {describe(size)}")
-    levels = _levels(raw, what, classes, ignore, lossy)
+        mask = _from_levels(
+            _levels(stored, what, classes, ignoring, source.lossy), what, classes, ignoring, source.lossy
+        )
+    # Where the mask was aligned by its affine, its own geometry no longer describes the array.
+    return replace(mask, geometry=geometry if size and geometry and geometry.unit else source.geometry)
+
+
+def _ignoring(ids: Array, ignore: Collection[int]) -> Mask:
+    ignored = np.logical_or.reduce([ids == value for value in ignore])
+    if not ignored.any():
+        return Mask(ids.astype(np.uint8, copy=False))
+    return Mask(np.where(ignored, 0, ids).astype(np.uint8, copy=False), ignored)
+
+
+def _from_levels(levels: Array, what: str, classes: int, ignore: frozenset[int], lossy: bool) -> Mask:
     found = _distinct(levels)
-    ignored = levels == ignore if ignore in found else None
-    kept = [value for value in found if value != ignore]
-    is_ids = all(value in range(classes) for value in kept) and not (lossy and any(kept))
-    if is_ids:
-        ids = levels if ignored is None else np.where(ignored, 0, levels)
-        return Mask(ids.astype(np.uint8, copy=False), ignored)
+    kept = [value for value in found if value not in ignore]
+    if all(value in range(classes) for value in kept) and not (lossy and any(kept)):
+        return _ignoring(levels, ignore.intersection(found))
     if classes == 2 and levels.dtype == np.uint8:
         if not lossy and _is_black_and_white(kept):
-            white = levels >= 128
-            if ignore in (0, 1):  # A class to ignore, whichever level stands for it.
-                ignored = white == ignore
-            return Mask((white if ignored is None else white & ~ignored).view(np.uint8), ignored)
-        if ignore is None and _is_soft(levels, kept, lossy):
+            # A class to ignore is left out whichever level stands for it.
+            ids = np.where(np.arange(256) >= 128, 1, 0).astype(np.uint8)
+            ids[[value for value in ignore if 1 < value < 256]] = 255
+            return _ignoring(ids[levels], [255, *(ignore & {0, 1})])
+        if not ignore and levels.ndim == 2 and _is_soft(levels, kept, lossy):
             return Mask((levels >= 128).view(np.uint8), cut=True)
     raise InvalidInput(_why_ambiguous(what, found, classes, lossy))
 
 
 def _distinct(levels: Array) -> list[int]:
     if levels.dtype == np.uint8:
-        return [level for level, count in enumerate(Image.fromarray(levels).histogram()) if count]
+        counts = Image.fromarray(levels.reshape(len(levels), -1)).histogram()
+        return [level for level, count in enumerate(counts) if count]
     return list(np.unique(levels).tolist())
 
 
-def _file_values(image: Image.Image, classes: int, ignore: int | None) -> Array:
-    if image.mode == "P":
-        return _palette_values(image, classes, ignore)
-    return np.asarray(image.convert("RGB") if image.mode in ("CMYK", "YCbCr", "LAB") else image)
-
-
-def _palette_values(image: Image.Image, classes: int, ignore: int | None) -> Array:
+def _from_palette(indices: Array, listed: Array, is_gif: bool, what: str, classes: int, ignore: frozenset[int]) -> Mask:
     """A palette mask's indices where they are class ids, else its colours."""
-    indices = np.asarray(image)
-    listed = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
-    palette = np.pad(listed, ((0, 256 - len(listed)), (0, 0)))
     used = _distinct(indices)
-    plain = [index for index in used if index != ignore]
+    palette = np.pad(listed, ((0, max(0, 256 - len(listed))), (0, 0)))
+    plain = [index for index in used if index not in ignore]
     is_grey = np.ptp(palette[used], axis=1).max() < _NEAR
     brightness = palette.max(axis=1)
     if classes > 2:
         # A grey mask saved as GIF has its ids in the palette, and indices in any order.
         shown = sorted({*range(min(classes, len(listed))), *used})
         levels = set(brightness[shown].tolist())
-        holds_ids = is_grey and len(levels) > 1 and levels <= {*range(classes), ignore}
+        holds_ids = is_grey and len(levels) > 1 and levels <= {*range(classes), *ignore}
         by_index = not holds_ids or len(set(brightness[used].tolist())) < len(used)
     else:
-        # Editors number colours as they meet them, so black may not be index 0.
+        last = 1 if 1 in used or len(listed) < 256 or brightness[1] < _NEAR else 255
+        reversed_colours = len(listed) > 1 and brightness[last] < _NEAR <= brightness[0] and set(used) <= {0, last}
+        # A GIF of one colour lists it first, and pads its palette with black.
+        if reversed_colours and last not in ignore and not (is_gif and len(used) == 1):
+            first, second = hex_colour(palette[0]), hex_colour(palette[last])
+            raise InvalidInput(
+                f"the {what} stores 0 for {first} and {last} for {second}, so its values and its colours disagree on "
+                f"which class is which; save it as plain grey or, for truth, give --label-map '{first}=0,{second}=1' "
+                f"if the values are meant, or '{first}=1,{second}=0' if the colours are"
+            )
         ordered = brightness[1] >= _NEAR or len(listed) < 2
         by_index = set(plain) <= {0, 1} and ((ordered and not is_grey) or len(plain) < len(used))
     if by_index:
-        return indices
-    colours: Array = (brightness if is_grey else palette)[indices]
-    return colours
+        return _from_levels(indices, what, classes, ignore, lossy=False)
+    colours = (brightness[:, None] if is_grey else palette)[indices]
+    return _from_levels(_levels(colours, what, classes, ignore, lossy=False), what, classes, ignore, lossy=False)
 
 
-def _levels(raw: Array, what: str, classes: int, ignore: int | None, lossy: bool) -> Array:
-    """One value for each pixel, from (H, W, C)."""
-    if raw.dtype == bool:
-        raw = raw != 0  # Pillow's 1-bit pixels are bools whose byte is 255.
-        raw = raw.astype(np.uint8)
-    if raw.dtype.kind in "ui" and raw.dtype.itemsize > 1 and ignore != 65535 and raw.max() == 65535:
+def _levels(raw: Array, what: str, classes: int, ignore: frozenset[int], lossy: bool) -> Array:
+    """One value for each pixel, from channels-last values."""
+    if raw.dtype.kind in "ui" and raw.dtype.itemsize > 1 and 65535 not in ignore and raw.max() == 65535:
         raw = narrow(raw / np.float32(257))
     raw = narrow(raw)
-    if raw.shape[2] in (2, 4):
+    if raw.shape[-1] in (2, 4) and raw.ndim == 3:
         raw, alpha = raw[..., :-1], raw[..., -1:]
         if alpha.min() < alpha.max():
             painted = raw[alpha[..., 0] > 0]
             one_brush = classes == 2 and (painted == painted[0]).all()
             raw = alpha if one_brush else np.where(alpha >= 128, raw, 0)
-    if raw.shape[2] == 1:
+    if raw.shape[-1] == 1:
         return raw[..., 0]
-    if raw.shape[2] != 3:
-        raise InvalidInput(f"the {what} has {raw.shape[2]} channels; a mask holds one class id for each pixel")
+    if raw.shape[-1] != 3 or raw.ndim != 3:
+        raise InvalidInput(f"the {what} has {raw.shape[-1]} channels; a mask holds one class id for each pixel")
     red, green, blue = np.moveaxis(raw, 2, 0)
     high: Array = np.maximum(np.maximum(red, green), blue)
     tint = (high - np.minimum(np.minimum(red, green), blue)).max()
@@ -121,10 +156,11 @@ def _levels(raw: Array, what: str, classes: int, ignore: int | None, lossy: bool
     painted = raw[high > 0]
     if classes == 2 and not lossy and (painted == painted[0]).all():
         return (high > 0).view(np.uint8)
-    colours = listing((tuple(colour) for colour in np.unique(painted[:100_000], axis=0).tolist()), 6)
+    sample = np.concatenate([raw[high == 0][:1], painted[:: len(painted) // 100_000 + 1]])
+    colours = listing((hex_colour(colour) for colour in np.unique(sample.astype(np.uint8), axis=0)), 8)
     raise InvalidInput(
         f"the {what} holds the colours {colours}, and nothing says which class each is; "
-        "save it as a palette or grey PNG of class ids"
+        "save it as a PNG of class ids or, for truth, name them with --label-map '#rrggbb=LABEL,...'"
     )
 
 
@@ -153,7 +189,8 @@ def _why_ambiguous(what: str, values: list[int], classes: int, lossy: bool) -> s
         cure = "JPEG changes values, so save it as PNG from the original"
     elif classes == 2:
         cure = "a mask of two classes holds 0 and 1, or 0 and 255; name a value to leave out with --ignore"
-        cure += ", or every class with --labels"
+        cure += ", every class with --labels, or each value's class with --label-map"
     else:
         cure = f"the {classes} classes have the ids 0 to {classes - 1}; name a value to leave out with --ignore"
+        cure += ", or each value's class with --label-map"
     return f"the {what} holds the values {listing(values)}, which is ambiguous: {cure}"

@@ -1,1 +1,1 @@
-"""Preprocessing steps."""
+"""Preprocessing steps, their inverses, and post-processing."""

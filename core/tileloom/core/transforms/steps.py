@@ -1,134 +1,93 @@
-"""The preprocessing steps. Each maps (H, W, C) pixels, uint8 or float32, to the same."""
+"""The preprocessing steps, read from their text. docs/preprocessing.md describes each."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from tileloom.core.io.files import narrow, size_of
-from tileloom.core.types import Array, Size
-from tileloom.wire.errors import InvalidInput, InvalidSettings
+from tileloom.core.transforms import intensity, resizing, spatial
+from tileloom.core.transforms.inverse import Inverse
+from tileloom.core.transforms.resizing import OPENCV_METHODS, PILLOW_METHODS
+from tileloom.core.transforms.resizing import resize as resize
+from tileloom.core.transforms.scale import Scale
+from tileloom.core.types import Array, Shape, Size
+from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.settings import parse_size
 
+_METHOD = f"[:{'|'.join([*PILLOW_METHODS, *OPENCV_METHODS])}][:float]"
 USAGE = {
     "gray": "gray",
     "rgb": "rgb",
     "bgr": "bgr",
-    "resize": "resize=HxW[:nearest|bilinear|bicubic]",
-    "resize-short": "resize-short=N[:nearest|bilinear|bicubic]",
-    "crop": "crop=HxW",
+    "bands": "bands=3/2/1, counted from 1",
+    "resize": f"resize=HxW{_METHOD}",
+    "resize-short": f"resize-short=N{_METHOD}",
+    "resize-fit": f"resize-fit=HxW{_METHOD}",
+    "resize-cover": f"resize-cover=HxW{_METHOD}",
+    "crop": "crop=HxW[:floor]",
+    "pad": "pad=HxW[:VALUE]",
+    "raw": "raw",
+    "8bit": "8bit",
+    "rescale": "rescale[=MAX]",
+    "normalize": "normalize=MEAN:STD",
+    "clip": "clip=LOW:HIGH",
+    "window": "window=LOW:HIGH",
+    "percentile": "percentile=LOW:HIGH, within 0..100",
+    "zscore": "zscore[=nonzero|filled]",
     "minmax": "minmax",
     "clahe": "clahe[=CLIP:GRID]",
     "gamma": "gamma=G",
-    "rescale": "rescale",
-    "normalize": "normalize=MEAN:STD",
+    "orient": "orient=RAS, with one letter each of L or R, P or A, and I or S; or orient=stored",
+    "axes": "axes=zyx, or another order of those letters",
+    "spacing": "spacing=A/B/C[:nnunet]",
+    "trim": "trim",
     "flatten": "flatten",
 }
 PRESETS = {
     "none": [],
     "imagenet": ["rescale", "normalize=0.485/0.456/0.406:0.229/0.224/0.225"],
-    "keras-vgg": ["bgr", "normalize=103.939/116.779/123.68:1"],
+    "keras-vgg": ["8bit", "bgr", "normalize=103.939/116.779/123.68:1"],
 }
-_FILTERS = {
-    "nearest": Image.Resampling.NEAREST,
-    "bilinear": Image.Resampling.BILINEAR,
-    "bicubic": Image.Resampling.BICUBIC,
-}
+
+
+def _unchanged(pixels: Array) -> Array:
+    return pixels
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
-    apply: Callable[[Array], Array]
-    resized: Callable[[Size], Size] | None = None
-    """The size that comes out for a size that goes in; None if the step keeps it."""
-    assumes_255: bool = False
-    """The step gives nonsense for pixels that are already on the scale 0..1."""
-    channels: int = 1
-    """How many channels the step's own values are for."""
-    method: str | None = None
-    """Set for a resize, which leaves an image that it has resized already as it is."""
+    apply: Callable[[Array], Array] = _unchanged
+    """Maps channels-last pixels, uint8 or float32, to the same."""
+    scale: Scale | None = None
+    """What the step takes, if it depends on the scale."""
     affine: tuple[Array, Array] | None = None
     """Set for a step that is `x * scale + offset`: the scale and the offset, for all channels or for each."""
+    channels: int = 1
+    """How many channels the step's own values are for."""
+    only_channel: int | None = None
+    """The one channel that the step changes, counted from 1."""
+    resized: Callable[[Shape], Size] | None = None
+    """For a step that changes a picture's size: the size that comes out for a size that goes in."""
+    pillow_method: str | None = None
+    """Set for a resize that Pillow can do on 8-bit pixels."""
+    move: Callable[[Inverse, Array | None], spatial.Moved] | None = None
+    """For a step that depends on the geometry, in place of `apply`."""
+
+    @property
+    def planar(self) -> bool:
+        """Whether the step takes only one picture at a time."""
+        return self.resized is not None or self.name == "clahe"
 
     def resize_image(self, image: Image.Image) -> Image.Image:
         """A resize, done on the decoder's own image, which spares two copies at full size."""
-        if not self.method or not self.resized:
+        if not self.pillow_method or not self.resized:
             return image
-        return image.resize(self.resized(size_of(image))[::-1], _FILTERS[self.method])
-
-
-def gray(pixels: Array) -> Array:
-    if pixels.shape[2] == 1:
-        return pixels
-    if pixels.shape[2] != 3:
-        raise InvalidInput(f"`gray` needs 1 or 3 channels, but the image has {pixels.shape[2]}")
-    # Whole-number weights make the sum exact, so a grey picture saved as RGB keeps its levels.
-    total = pixels[..., :1] * np.float32(299)
-    total += pixels[..., 1:2] * np.float32(587)
-    total += pixels[..., 2:] * np.float32(114)
-    total /= 1000
-    return narrow(total)
-
-
-def resize(pixels: Array, size: Size, method: str = "bilinear") -> Array:
-    """Pillow's resize, which smooths as it shrinks. 8-bit pixels are rounded to 8 bits."""
-    if size_of(pixels) == size:
-        return pixels
-    whole = pixels.dtype == np.uint8 and pixels.shape[2] == 3
-    planes = [pixels] if whole else [pixels[..., channel] for channel in range(pixels.shape[2])]
-    resized = [np.asarray(Image.fromarray(plane).resize(size[::-1], _FILTERS[method])) for plane in planes]
-    return np.atleast_3d(resized[0]) if len(resized) == 1 else np.dstack(resized)
-
-
-def _short_side(size: Size, side: int) -> Size:
-    short = min(size)
-    return size[0] * side // short, size[1] * side // short
-
-
-def _crop(pixels: Array, size: Size) -> Array:
-    height, width = size_of(pixels)
-    if height < size[0] or width < size[1]:
-        raise InvalidInput(f"the image ({height}x{width}) is smaller than crop={size[0]}x{size[1]}")
-    top, left = round((height - size[0]) / 2), round((width - size[1]) / 2)
-    return pixels[top : top + size[0], left : left + size[1]]
-
-
-def _minmax(pixels: Array) -> Array:
-    low, high = float(pixels.min()), float(pixels.max())
-    stretched = np.subtract(pixels, low, dtype=np.float32)
-    if high > low:
-        stretched /= high - low
-        stretched *= 255
-    return stretched
-
-
-def _clahe(pixels: Array, clip: float, grid: int) -> Array:
-    import cv2
-
-    if pixels.dtype != np.uint8:
-        if pixels.min() < -128 or pixels.max() > 384:  # Bicubic resizing overshoots a little.
-            raise InvalidInput("`clahe` needs pixels within 0..255; put `minmax` before it")
-        # The nudge keeps a level that float32 left just short of a whole number from dropping by one.
-        pixels = np.clip(pixels + np.float32(2e-5), 0, 255).astype(np.uint8)
-    equalizer = cv2.createCLAHE(clip, (grid, grid))
-    return np.dstack([equalizer.apply(pixels[..., channel]) for channel in range(pixels.shape[2])])
-
-
-def _gamma(pixels: Array, gamma: float) -> Array:
-    if pixels.dtype == np.uint8:
-        table = (255 * (np.arange(256) / 255) ** (1 / gamma) + 1e-9).astype(np.uint8)
-        return table[pixels]
-    corrected: Array = 255 * (np.maximum(pixels, 0) / 255) ** (1 / gamma)
-    return corrected
-
-
-def _normalize(pixels: Array, mean: Array, std: Array) -> Array:
-    normalized: Array = (pixels - mean) / std
-    return normalized
+        return image.resize(self.resized(size_of(image))[::-1], PILLOW_METHODS[self.pillow_method])
 
 
 def _positive(text: str) -> float:
@@ -137,45 +96,105 @@ def _positive(text: str) -> float:
     return float(text)
 
 
-def _per_channel(text: str, number: Callable[[str], float] = float) -> Array:
-    return np.asarray_chkfinite([number(part) for part in text.split("/")], np.float32)
+def _numbers(text: str, number: Callable[[str], float] = float) -> Array:
+    return np.asarray_chkfinite([number(part) for part in text.split("/")], np.float64)
 
 
-def _build(name: str, arguments: list[str]) -> Step:
-    method = arguments[1] if len(arguments) == 2 else "bilinear"
+def _affine(name: str, factor: Array, offset: Array, scale: Scale | None) -> Step:
+    apply = partial(intensity.scale_and_shift, scale=factor, offset=offset)
+    return Step(name, apply, scale, affine=(factor, offset), channels=len(factor))
+
+
+def _resizing(name: str, resized: Callable[[Shape], Size], options: list[str]) -> Step:
+    rounds = options[-1:] != ["float"]
+    (method,) = (options if rounds else options[:-1]) or ["bilinear"]
+    if method not in PILLOW_METHODS | OPENCV_METHODS:
+        raise ValueError(method)
+
+    def apply(pixels: Array) -> Array:
+        return resize(pixels if rounds else pixels.astype(np.float32, copy=False), resized(pixels.shape[:2]), method)
+
+    return Step(name, apply, resized=resized, pillow_method=method if rounds and method in PILLOW_METHODS else None)
+
+
+def _build_sizing(name: str, arguments: list[str]) -> Step | None:
+    match name, arguments:
+        case "resize", [text, *options]:
+            size = parse_size(text)
+            return _resizing(name, lambda _: size, options)
+        case "resize-short", [text, *options] if int(text) > 0:
+            return _resizing(name, partial(resizing.with_short_side, side=int(text)), options)
+        case "resize-fit" | "resize-cover", [text, *options]:
+            choose = max if name == "resize-fit" else min
+            return _resizing(name, partial(resizing.keeping_ratio, box=parse_size(text), choose=choose), options)
+        case "crop", [text] | [text, "floor"]:
+            size = parse_size(text)
+            return Step(name, partial(resizing.crop, size=size, floor=len(arguments) > 1), resized=lambda _: size)
+        case "pad", [text] | [text, _]:
+            size, fill = parse_size(text), narrow(_numbers([*arguments, "0"][1]).astype(np.float32))
+            apply = partial(resizing.pad, size=size, fill=fill)
+            return Step(
+                name, apply, channels=len(fill), resized=lambda old: (max(old[0], size[0]), max(old[1], size[1]))
+            )
+    return None
+
+
+def _build_spatial(name: str, arguments: list[str]) -> Step | None:
+    match name, arguments:
+        case "orient", [codes] if codes == "stored" or sorted(codes.translate(str.maketrans("lpi", "ras"))) == [*"ars"]:
+            return Step(name, move=partial(spatial.orient, codes=codes.upper()))
+        case "axes", [letters] if sorted(letters) == [*"xyz"]:
+            return Step(name, move=partial(spatial.transpose, order=["xyz".index(letter) for letter in letters]))
+        case "spacing", [text] | [text, "nnunet"] if text.count("/") in (1, 2):
+            resample = spatial.nnunet_spacing if len(arguments) > 1 else spatial.spacing
+            return Step(name, move=partial(resample, wanted=_numbers(text, _positive).tolist()))
+        case "trim", []:
+            return Step(name, move=spatial.trim)
+    return None
+
+
+def _build_values(name: str, arguments: list[str]) -> Step | None:
     match name, arguments:
         case "gray", []:
-            return Step(name, gray)
-        case "rgb" | "flatten", []:  # Pixels start as RGB, and the manifest's layout does the flattening.
-            return Step(name, lambda pixels: pixels, affine=(np.ones(1), np.zeros(1)))
+            return Step(name, intensity.gray)
         case "bgr", []:
             return Step(name, lambda pixels: pixels[..., ::-1])
-        case "resize", [text] | [text, "nearest" | "bilinear" | "bicubic"]:
-            size = parse_size(text)
-            return Step(name, partial(resize, size=size, method=method), lambda _: size, method=method)
-        case "resize-short", [text] | [text, "nearest" | "bilinear" | "bicubic"] if int(text) > 0:
-            resized = partial(_short_side, side=int(text))
-            return Step(name, lambda pixels: resize(pixels, resized(size_of(pixels)), method), resized, method=method)
-        case "crop", [text]:
-            size = parse_size(text)
-            return Step(name, partial(_crop, size=size), lambda _: size)
-        case "minmax", []:
-            return Step(name, _minmax)
-        case "clahe", []:
-            return _build(name, ["2", "8"])
-        case "clahe", [clip, grid] if 0 < int(grid) <= 256:
-            return Step(name, partial(_clahe, clip=_positive(clip), grid=int(grid)), assumes_255=True)
-        case "gamma", [text]:
-            return Step(name, partial(_gamma, gamma=_positive(text)), assumes_255=True)
+        case "bands", [text] if min(numbers := [int(part) for part in text.split("/")]) > 0:
+            return Step(name, partial(intensity.bands, numbers=numbers))
+        case "rgb" | "flatten", []:  # Pixels start as RGB, and the manifest's layout does the flattening.
+            return Step(name, affine=(np.ones(1), np.zeros(1)))
+        case "raw" | "8bit", []:
+            return Step(name, scale="stored" if name == "raw" else "8bit", affine=(np.ones(1), np.zeros(1)))
         case "rescale", []:
-            affine = np.full(1, 1 / 255), np.zeros(1)
-            return Step(name, lambda pixels: pixels / np.float32(255), assumes_255=True, affine=affine)
+            return _affine(name, np.full(1, 1 / 255), np.zeros(1), "8bit")
+        case "rescale", [text]:
+            return _affine(name, 1 / _numbers(text, _positive), np.zeros(1), "stored")
         case "normalize", [means, stds]:
-            mean, std = np.broadcast_arrays(_per_channel(means), _per_channel(stds, _positive))
-            apply = partial(_normalize, mean=mean, std=std)
-            affine = 1 / std.astype(np.float64), -mean / std.astype(np.float64)
-            return Step(name, apply, assumes_255=bool(mean.max() > 1), channels=len(mean), affine=affine)
-    raise ValueError(name)
+            mean, std = np.broadcast_arrays(_numbers(means), _numbers(stds, _positive))
+            return _affine(name, 1 / std, -mean / std, "unit" if max(mean.max(), std.max()) <= 1 else "unstated")
+        case "clip" | "window", [low, high] if -math.inf < float(low) < float(high) < math.inf:
+            function = intensity.clip if name == "clip" else intensity.window
+            return Step(name, partial(function, low=float(low), high=float(high)), "stored")
+        case "percentile", [low, high] if 0 <= float(low) < float(high) <= 100:
+            return Step(name, partial(intensity.percentile, low=float(low), high=float(high)), "stored")
+        case "zscore", [] | ["nonzero" | "filled"]:
+            return Step(name, partial(intensity.zscore, over=[*arguments, "all"][0]), "stored")
+        case "minmax", []:
+            return Step(name, intensity.minmax, "any")
+        case "clahe", []:
+            return _build_values(name, ["2", "8"])
+        case "clahe", [limit, grid] if 0 < int(grid) <= 256:
+            return Step(name, partial(intensity.clahe, limit=_positive(limit), grid=int(grid)), "8bit")
+        case "gamma", [text]:
+            return Step(name, partial(intensity.gamma, power=_positive(text)), "8bit")
+    return None
+
+
+def _on_channel(step: Step, number: int) -> Step:
+    if number < 1 or not step.scale or step.channels > 1 or step.apply is _unchanged:
+        raise ValueError(number)
+    apply = partial(intensity.on_channel, apply=step.apply, number=number)
+    return replace(step, apply=apply, affine=None, only_channel=number)
 
 
 def parse_step(text: str) -> list[Step]:
@@ -183,10 +202,15 @@ def parse_step(text: str) -> list[Step]:
     text = text.strip().lower()
     if text in PRESETS:
         return [step for part in PRESETS[text] for step in parse_step(part)]
-    name, _, arguments = text.partition("=")
+    body, _, channel = text.partition("@")
+    name, _, rest = body.partition("=")
     if name not in USAGE:
         raise InvalidSettings(f"unknown preprocessing step {text!r}; use {', '.join([*USAGE, *PRESETS])}")
+    arguments = rest.split(":") if rest else []
     try:
-        return [_build(name, arguments.split(":") if arguments else [])]
+        step = _build_values(name, arguments) or _build_sizing(name, arguments) or _build_spatial(name, arguments)
+        if step is None:
+            raise ValueError(text)
+        return [_on_channel(step, int(channel)) if channel else step]
     except ValueError:
         raise InvalidSettings(f"cannot read the preprocessing step {text!r}; write {USAGE[name]}") from None
