@@ -162,6 +162,8 @@ main()"""
             assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
             server.process.terminate()
             assert server.process.wait(30) == 0
+            if drain:
+                assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
 
 
 @pytest.mark.parametrize("damage", ["graph", "checksum"])

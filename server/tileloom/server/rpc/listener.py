@@ -1,7 +1,7 @@
 """The gRPC server around the servicers, from start to drain."""
 
 import asyncio
-import time
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -18,13 +18,28 @@ from tileloom.wire.errors import Unavailable
 from tileloom.wire.settings import LARGEST_MESSAGE
 
 _SERVICE = vision_pb2.DESCRIPTOR.services_by_name["VisionService"].full_name
-_FLUSH_SECONDS = 0.5
+_FLUSH_SECONDS = 0.1
+
+
+class _Health(health.aio.HealthServicer):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.draining = asyncio.Event()
+
+    async def Watch(self, request: Any, context: Any) -> None:
+        """Ends after the news of a drain, which would otherwise wait for it to the last second."""
+        watching = asyncio.ensure_future(super().Watch(request, context))
+        try:
+            await self.draining.wait()
+            await asyncio.sleep(_FLUSH_SECONDS)
+        finally:
+            watching.cancel()
 
 
 class Listener:
     def __init__(self, engine: Engine, registry: Registry, address: str, access: Access) -> None:
         """Binds the address. `self.address` has the real port in place of 0."""
-        self._engine, self._health = engine, health.aio.HealthServicer()
+        self._health = _Health()
         self._server = server = grpc.aio.server(
             interceptors=[TokenGuard(access.token, engine.metrics)] if access.token else None,
             options=[
@@ -61,12 +76,7 @@ class Listener:
             await self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
 
     async def drain(self, seconds: float) -> None:
-        """Take no more calls, and wait for those that do work. A health or reflection stream never ends by itself."""
+        """Take no more calls, and let those in flight finish."""
         await self._health.enter_graceful_shutdown()
-        stopping, deadline = asyncio.create_task(self._server.stop(seconds)), time.monotonic() + seconds
-        while self._engine.calls.used and not stopping.done():
-            await asyncio.wait([stopping], timeout=0.05)
-        await asyncio.wait([stopping], timeout=min(_FLUSH_SECONDS, max(deadline - time.monotonic(), 0)))
-        if not stopping.done():
-            await self._server.stop(None)
-        await stopping
+        self._health.draining.set()
+        await self._server.stop(seconds)
