@@ -6,15 +6,12 @@ from tileloom.core.limits import Limits
 from tileloom.core.types import ImageData
 from tileloom.server.tasks.images import Item
 from tileloom.v1 import types_pb2
-from tileloom.wire.arrays import array_from_message
-from tileloom.wire.errors import InvalidInput, attempt
+from tileloom.wire.arrays import image_from_message
+from tileloom.wire.errors import attempt
 
 
 def read_image(message: types_pb2.Image) -> ImageData:
-    source = message.WhichOneof("source")
-    if source is None:
-        raise InvalidInput("the image holds neither a file nor an array")
-    return message.file if source == "file" else array_from_message(message.array)
+    return image_from_message(message)
 
 
 def read_images(messages: Sequence[types_pb2.Image], limits: Limits) -> list[Item]:

@@ -26,7 +26,14 @@ _current: ContextVar["Reservation | None"] = ContextVar("reservation", default=N
 
 def request_bytes(*received: object) -> int:
     """The memory of a request's files and arrays."""
-    return REQUEST_COPIES * sum(len(d) if isinstance(d, bytes) else getattr(d, "nbytes", 0) for d in received)
+    total = 0
+    for data in received:
+        if isinstance(data, tuple):
+            total += request_bytes(*data)
+        else:
+            size = len(data) if isinstance(data, bytes) else getattr(getattr(data, "values", data), "nbytes", 0)
+            total += REQUEST_COPIES * size
+    return total
 
 
 def overloaded(what: str) -> Overloaded:
