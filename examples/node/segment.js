@@ -8,7 +8,7 @@ const loader = require("@grpc/proto-loader");
 const [address, model, input, output] = process.argv.slice(2);
 const protos = loader.loadSync("tileloom/v1/vision.proto", { includeDirs: [path.join(__dirname, "../../protos")] });
 const { VisionService } = grpc.loadPackageDefinition(protos).tileloom.v1;
-const client = new VisionService(address, grpc.credentials.createInsecure());
+const client = new VisionService(address, grpc.credentials.createInsecure(), { "grpc.enable_http_proxy": 0 });
 
 client.segment({ model, image: { file: fs.readFileSync(input) } }, (error, reply) => {
   if (error) {

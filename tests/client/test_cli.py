@@ -1,4 +1,5 @@
 import csv
+import importlib.metadata
 import json
 import subprocess
 import sys
@@ -176,3 +177,19 @@ def test_a_missing_extra_is_named(models):
         f"from tileloom.client.cli import app; app(['serve', {str(models)!r}])"
     )
     assert (ran.returncode, "`cpu` or `gpu` extra" in ran.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("left", ["capi/libonnxruntime_providers_cuda.so", "__init__.py"])
+def test_a_broken_install_is_named(models, tmp_path, left):
+    (tmp_path / "onnxruntime/capi").mkdir(parents=True)
+    (tmp_path / "onnxruntime" / left).touch()
+    ran = run_python(
+        "import sys; from importlib import machinery, util; from tileloom.client.cli import app\n"
+        f"spec = machinery.PathFinder.find_spec('onnxruntime', [{str(tmp_path)!r}])\n"
+        f"sys.modules['onnxruntime'] = util.module_from_spec(spec); app(['serve', {str(models)!r}])"
+    )
+    assert (ran.returncode, "install is broken" in ran.stderr, "pip uninstall" in ran.stderr) == (2, True, True)
+
+
+def test_the_version(cli):
+    assert cli("--version").out == f"tileloom {importlib.metadata.version('tileloom')}\n"

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from tileloom.client import InvalidInput, InvalidSettings
-from tileloom.client.datasets.examples import labelled_set, saved_scores
-from tileloom.client.datasets.files import File, find_files
+from tileloom.client.datasets.examples import labelled_set
+from tileloom.client.datasets.files import File
+from tileloom.client.datasets.inputs import find_images
 from tileloom.client.datasets.outputs import output_stems
 from tileloom.client.datasets.pairing import pair
+from tileloom.client.datasets.saved_scores import saved_scores
 
 
 def files(names):
@@ -66,9 +68,10 @@ def test_other_files_are_passed_over_and_counted(tmp_path):
     touch(tmp_path, *images, "Readme.txt", "a b/gt.csv", ".DS_Store", "a b/._2.PNG", "Thumbs.db", "__MACOSX/y.png")
     (tmp_path / "empty").mkdir()
     (tmp_path / "a b/loop").symlink_to(tmp_path)
-    found = find_files(tmp_path)
-    assert (found.paths, found.passed_over) == ([tmp_path / name for name in images], 6)
-    assert find_files([tmp_path / "café [1]", f"{tmp_path}/*/x.*"]).paths == [tmp_path / images[2]]
+    found = find_images(tmp_path)
+    assert found.paths == [tmp_path / name for name in images]
+    assert found.notes == ["Passed over 3 files that are not images."]
+    assert find_images([tmp_path / "café [1]", f"{tmp_path}/*/x.*"]).paths == [tmp_path / images[2]]
 
 
 def test_outputs_keep_apart():
@@ -139,7 +142,8 @@ def test_scores_with_decimal_commas(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "classes", "expected"),
     [
-        ("00001 00017", 62, ["1", "17"]),
+        ("00000 00017", 62, ["0", "17"]),
+        ("1 2", 3, None),
         ("0 9", 10, ["0", "9"]),
         ("0 1 2 10", 11, None),
         ("1 2", 11, None),

@@ -16,6 +16,7 @@ from tileloom.wire.errors import (
     Unauthenticated,
     Unavailable,
 )
+from tileloom.wire.geometry import Geometry, SpatialImage
 from tileloom.wire.settings import CrossValidation, FeatureSettings, HeadSettings
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Example",
     "FeatureSettings",
     "Features",
+    "Geometry",
     "HeadSettings",
     "InvalidInput",
     "InvalidSettings",
@@ -37,6 +39,7 @@ __all__ = [
     "Overloaded",
     "Report",
     "Segmentation",
+    "SpatialImage",
     "TileloomError",
     "Unauthenticated",
     "Unavailable",

@@ -1,5 +1,6 @@
 """Each unary call as data: its request, and how to read its reply. Both clients send these."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
@@ -93,12 +94,25 @@ def segment(
     return Call("Segment", request, read)
 
 
+def _check_many(images: Any) -> None:
+    """Iterating over one image would give its rows, and each would be answered as if it were an image."""
+    axes = len(getattr(images, "shape", ()))
+    if isinstance(images, str | bytes | os.PathLike) or hasattr(images, "read") or not isinstance(images, Iterable):
+        raise TypeError("expected a list of images, and got one; pass [image]")
+    if 0 < axes < 3 and getattr(images.dtype, "kind", "") not in ("O", "U"):  # type: ignore[attr-defined]
+        raise TypeError("expected a list of images, and got one; pass [image]")
+    if axes == 3:
+        raise TypeError(
+            "an array of three axes may be one image or several grey ones; pass [array] for one, "
+            "or list(array) for several"
+        )
+
+
 def _for_images(
-    method: str, request: Any, images: Iterable[Source], read: Callable[[Any, Any], R]
+    method: str, request: Any, images: Iterable[Source], reader: Callable[[Any], Callable[[Any], R]]
 ) -> Call[list[R | TileloomError]]:
     """A call with one outcome for each image. A file that cannot be read is not sent, and fails alone."""
-    if isinstance(images, str | bytes):
-        raise TypeError("expected a list of images, and got one")
+    _check_many(images)
     errors: list[TileloomError | None] = []
     for image in images:
         message = attempt(to_message, image)
@@ -107,7 +121,8 @@ def _for_images(
             request.images.append(message)
 
     def read_all(reply: Any) -> list[R | TileloomError]:
-        sent = (error_from_message(r.error) if r.HasField("error") else read(reply, r) for r in reply.results)
+        read = reader(reply)
+        sent = (error_from_message(r.error) if r.HasField("error") else read(r) for r in reply.results)
         return [error or next(sent) for error in errors]
 
     return Call(method, request, read_all)
@@ -123,12 +138,16 @@ def _only(call: Call[list[R | TileloomError]]) -> Call[R]:
     return Call(call.method, call.request, read)
 
 
-def _read_classification(reply: vision_pb2.ClassifyResponse, result: vision_pb2.Classification) -> Classification:
-    names = reply.labels
-    scores = {names[index]: score for index, score in zip(result.classes, result.scores, strict=True)}
-    chosen = tuple(names[index] for index in result.chosen)
-    best = max(chosen, key=lambda name: scores.get(name, 0), default=UNKNOWN)
-    return Classification(reply.model.name, reply.model.version, best, chosen, result.score, scores)
+def _classification_reader(reply: vision_pb2.ClassifyResponse) -> Callable[[vision_pb2.Classification], Classification]:
+    names = reply.labels[:]  # Protobuf makes a new string at each look-up.
+
+    def read(result: vision_pb2.Classification) -> Classification:
+        scores = dict(zip([names[index] for index in result.classes[:]], result.scores[:], strict=True))
+        chosen = tuple(names[index] for index in result.chosen)
+        best = max(chosen, key=lambda name: scores.get(name, 0), default=UNKNOWN)
+        return Classification(reply.model.name, reply.model.version, best, chosen, result.score, scores)
+
+    return read
 
 
 def classify_many(
@@ -137,7 +156,7 @@ def classify_many(
     """Label images in one call. An image that fails has its error in its place."""
     check_count("top-k", top_k)
     request = vision_pb2.ClassifyRequest(model=model, top_k=top_k, threshold=threshold)
-    return _for_images("Classify", request, images, _read_classification)
+    return _for_images("Classify", request, images, _classification_reader)
 
 
 def classify(model: str, image: Source, **options: Unpack[ClassifyOptions]) -> Call[Classification]:
@@ -145,8 +164,9 @@ def classify(model: str, image: Source, **options: Unpack[ClassifyOptions]) -> C
     return _only(classify_many(model, [image], **options))
 
 
-def _read_features(reply: vision_pb2.ExtractFeaturesResponse, result: vision_pb2.Features) -> Features:
-    return Features(reply.model.name, reply.model.version, reply.layer, array_from_message(result.vector).copy())
+def _features_reader(reply: vision_pb2.ExtractFeaturesResponse) -> Callable[[vision_pb2.Features], Features]:
+    made = reply.model
+    return lambda result: Features(made.name, made.version, reply.layer, array_from_message(result.vector).copy())
 
 
 def features_many(
@@ -155,7 +175,7 @@ def features_many(
     """Read a layer's values for images in one call. An image that fails has its error in its place."""
     settings = messages.features_to_message(FeatureSettings(**options))
     request = vision_pb2.ExtractFeaturesRequest(model=model, settings=settings)
-    return _for_images("ExtractFeatures", request, images, _read_features)
+    return _for_images("ExtractFeatures", request, images, _features_reader)
 
 
 def features(model: str, image: Source, **options: Unpack[FeatureOptions]) -> Call[Features]:

@@ -1,8 +1,12 @@
 """The `tileloom` command. Commands import what they need as they run, so that `--help` is quick."""
 
+import signal
+import sys
+from typing import Annotated
+
 import typer
 
-from tileloom.client.cli import convert, demo, evaluating, fitting, predicting, serving, tuning
+from tileloom.client.cli import convert, demo, evaluating, fitting, predicting, segmenting, serving, tuning
 from tileloom.client.cli.command import add_command
 
 app = typer.Typer(
@@ -17,7 +21,7 @@ for _function in (
     convert.convert,
     serving.serve,
     serving.models,
-    predicting.segment,
+    segmenting.segment,
     predicting.classify,
     predicting.features,
     evaluating.evaluate,
@@ -29,5 +33,24 @@ for _function in (
     add_command(app, _function)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tileloom {version('tileloom')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    # Unwind as on Ctrl-C, so that temporary files are removed and the run can be resumed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app(prog_name="tileloom")

@@ -1,7 +1,7 @@
 """Pushing many items through unary calls, a few calls at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ import typer
 from tileloom.client.cli.command import FAILED
 from tileloom.client.cli.journal import Journal
 from tileloom.client.cli.terminal import progress, say
-from tileloom.wire.errors import InvalidInput, LimitExceeded, ModelFailure, TileloomError
+from tileloom.wire.errors import InvalidInput, LimitExceeded, ModelFailure, TileloomError, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,13 +22,13 @@ _CALL_ITEMS = 64
 _CALL_BYTES = 2**22
 
 
-def chunk_files(paths: Sequence[Path], most: int = _CALL_ITEMS) -> Iterator[list[Path]]:
+def chunk_files(sources: Sequence[T], most: int = _CALL_ITEMS) -> Iterator[list[T]]:
     """Runs of files that make a request of a modest size."""
-    chunk: list[Path] = []
+    chunk: list[T] = []
     size = 0
-    for path in paths:
-        chunk.append(path)
-        size += path.stat().st_size if path.exists() else 0
+    for source in sources:
+        chunk.append(source)
+        size += source.stat().st_size if isinstance(source, Path) and source.exists() else _CALL_BYTES
         if len(chunk) >= most or size >= _CALL_BYTES:
             yield chunk
             chunk, size = [], 0
@@ -36,8 +36,14 @@ def chunk_files(paths: Sequence[Path], most: int = _CALL_ITEMS) -> Iterator[list
         yield chunk
 
 
+def check_version(version: str, results: Iterable[object]) -> None:
+    """One output must not mix two models, as it would if a server's were swapped during the run."""
+    if any(getattr(result, "version", version) != version for result in results):
+        raise Unavailable(f"the model changed from version {version} during the run; run it again")
+
+
 @dataclass(frozen=True)
-class Memory(Generic[T, R]):
+class Resume(Generic[T, R]):
     """How a run's results go into its journal, and come back."""
 
     journal: Journal | None
@@ -66,7 +72,7 @@ class Run:
         self,
         call: Callable[[list[T]], Sequence[R | TileloomError]],
         chunks: Iterator[list[T]],
-        memory: Memory[T, R] | None = None,
+        resume: Resume[T, R] | None = None,
     ) -> Iterator[tuple[T, R]]:
         """The items that succeed, in order. Only a few chunks' results are held at any time."""
         pool = ThreadPoolExecutor(_CALLS)
@@ -75,10 +81,10 @@ class Run:
             with progress(self._doing, self._total) as advance:
                 while (chunk := next(chunks, None)) or running:
                     if chunk:
-                        known = memory.recall(chunk) if memory else None
+                        known = resume.recall(chunk) if resume else None
                         running.append((chunk, pool.submit(call, chunk) if known is None else known))
                     if not chunk or len(running) > _CALLS:
-                        for item, outcome in self._collect(*running.popleft(), memory):
+                        for item, outcome in self._collect(*running.popleft(), resume):
                             advance()
                             if isinstance(outcome, TileloomError):
                                 self._fail(self._name(item), outcome)
@@ -88,7 +94,7 @@ class Run:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _collect(
-        self, chunk: list[T], work: Future[Sequence[R | TileloomError]] | list[R], memory: Memory[T, R] | None
+        self, chunk: list[T], work: Future[Sequence[R | TileloomError]] | list[R], resume: Resume[T, R] | None
     ) -> list[tuple[T, R | TileloomError]]:
         if isinstance(work, list):
             return list(zip(chunk, work, strict=True))
@@ -97,8 +103,8 @@ class Run:
         except (InvalidInput, LimitExceeded, ModelFailure) as error:  # Any other would strike every item.
             return [(item, error) for item in chunk]
         for item, outcome in pairs:
-            if memory and memory.journal and not isinstance(outcome, TileloomError):
-                memory.journal.put(memory.key(item), memory.dump(outcome))
+            if resume and resume.journal and not isinstance(outcome, TileloomError):
+                resume.journal.put(resume.key(item), resume.dump(outcome))
         return pairs
 
     def _fail(self, item: str, error: TileloomError) -> None:

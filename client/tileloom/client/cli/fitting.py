@@ -6,13 +6,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.batches import Run, chunk_files
-from tileloom.client.cli.options import Device, FeatureOptions, Force, Images, Json, Target, Threshold
+from tileloom.client.cli.evaluating import ignored
+from tileloom.client.cli.options import (
+    AllowMissing,
+    Device,
+    FeatureOptions,
+    Force,
+    Images,
+    Json,
+    Target,
+    Threshold,
+    read_labels,
+)
 from tileloom.client.cli.reporting import Gates, Ignore, ReportOptions, Seed
 from tileloom.client.cli.terminal import say
 from tileloom.wire.errors import InvalidSettings
@@ -21,7 +32,7 @@ from tileloom.wire.settings import CrossValidation, Head, HeadSettings, Scheme
 if TYPE_CHECKING:
     from tileloom.client.datasets.examples import DataSet
 
-TestShare = Annotated[float, Option(help="The share of the pictures that a random split holds out.")]
+TestShare = Annotated[float, Option(help="The share of the images that a random split holds out.")]
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,11 @@ class HeadOptions:
     preprocess: Annotated[str | None, Option(metavar="STEPS", help="For plain pixels. Default: rescale.")] = None
     truth: Annotated[str | None, Option(metavar="TABLE", help="A table of labels. Default: sub-folders.")] = None
     groups: Annotated[str | None, Option(metavar="TABLE", help="Keep each person or scene on one side.")] = None
+    labels: Annotated[str | None, Option(metavar="A,B,...|FILE", help="The classes. Default: the truth's.")] = None
+    task: Annotated[
+        Literal["classify", "multilabel"] | None, Option(help="One label for each image, or any number.")
+    ] = None
+    allow_missing: AllowMissing = False
     hidden: Annotated[int, Option(help="The units of the MLP's hidden layer.")] = HeadSettings.hidden
     epochs: Annotated[int, Option(help="The MLP's most passes over the data.")] = HeadSettings.epochs
 
@@ -40,10 +56,10 @@ class HeadOptions:
     def load(self, images: list[str], reporting: ReportOptions) -> "DataSet":
         from tileloom.client.datasets.examples import labelled_set, with_groups
 
-        data = labelled_set(images, self.truth, ignore=reporting.ignore, skip=reporting.out)
+        data = labelled_set(images, self.truth, read_labels(self.labels), True, ignored(reporting), self.task)
         if data.task == "classify" and len(data.labels) < 2:
             raise InvalidSettings("found only one class; give a folder with a sub-folder for each, or --truth")
-        return with_groups(data, self.groups) if self.groups else data
+        return with_groups(data, self.groups).with_missing(self.allow_missing)
 
     @contextmanager
     def source(self, data: "DataSet") -> Iterator[str]:
@@ -54,7 +70,7 @@ class HeadOptions:
             yield self.backbone
             return
         with tempfile.TemporaryDirectory(prefix="tileloom-") as scratch:
-            folder, paths = Path(scratch) / "pixels", [example.image for example in data.examples]
+            folder, paths = Path(scratch) / "pixels", [example.image for example in data.examples if example.image]
             takes = extras.converter().write_pixel_model(folder, paths, self.preprocess).input
             say(
                 f"The features are {takes.size[0]}x{takes.size[1]} {'grey' if takes.channels == 1 else 'colour'} pixels"
@@ -68,7 +84,7 @@ def crossval(
     extraction: FeatureOptions,
     reporting: ReportOptions,
     target: Target,
-    scheme: Annotated[Scheme, Option(help="How pictures are held out.")] = CrossValidation.scheme,
+    scheme: Annotated[Scheme, Option(help="How images are held out.")] = CrossValidation.scheme,
     folds: Annotated[int, Option(help="The number of folds, or of random splits.")] = CrossValidation.folds,
     test_share: TestShare = CrossValidation.test_share,
     shuffle: Annotated[bool, Option("--shuffle", help="Shuffle before making k folds.")] = False,
@@ -99,48 +115,25 @@ def fit(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Fit a head on labelled pictures, test it on a hold-out, and write a model that is fitted on them all."""
-    import numpy as np
+    """Fit a head on labelled images, test it on a hold-out, and write a model that is fitted on them all."""
+    from tileloom.client.fitting import FitSettings, fit_model, with_features
 
     converter = extras.converter()
     converter.check_destination(out, force)
-    if far is not None and (not 0 < far < 1 or threshold is not None):
-        raise InvalidSettings("--far is a share between 0 and 1, and sets the threshold itself")
-    plan = CrossValidation(fitting.settings(), "random", 1, test_share)
-    reporting = ReportOptions(None, threshold, ignore, require, pictures=24, seed=seed, as_json=as_json)
-    data = fitting.load(images, replace(reporting, out=out))
-    examples = {Path(str(example.image)): example for example in data.examples if example.label != [ignore]}
-    run = Run("Extracting", len(examples))
+    settings = FitSettings(fitting.settings(), extraction.settings(), threshold, far, seed)
+    plan = CrossValidation(settings.head, "random", 1, test_share)
+    reporting = ReportOptions(out / "report", threshold, ignore, require, pictures=24, seed=seed, as_json=as_json)
+    data = fitting.load(images, reporting)
+    left_out = [[label] for label in ignored(reporting)]
+    sources = [e.image for e in data.examples if e.image and not e.error and e.label not in left_out]
+    run = Run("Extracting", len(sources))
     with fitting.source(data) as source, Target(device=device).open_model(source) as (client, info):
-        call = partial(client.features_many, info.name, **vars(extraction))
-        vectors = {path: result.vector for path, result in run.results(call, chunk_files(list(examples), 16))}
-        ready = [replace(examples[path], prediction=vector) for path, vector in vectors.items()]
-        settings = {"task": data.task, "labels": data.labels, "cross_validation": plan}
-        report = reporting.run(client, None, replace(data, examples=ready), **settings)
-        usable = [path for path in vectors if not examples[path].error]
-        done = converter.fit(
-            Path(source),
-            out,
-            usable,
-            np.stack([vectors.pop(path) for path in usable]),
-            [examples[path].label for path in usable],
-            labels=data.labels,
-            multilabel=data.task == "multilabel",
-            head=plan.head,
-            extraction=extraction.settings(),
-            threshold=threshold,
-            far=far,
-            seed=seed,
-        )
+        results = run.results(partial(client.features_many, info.name, **vars(extraction)), chunk_files(sources, 16))
+        data = with_features(data, ((image, result.vector) for image, result in results))
+        hold_out = replace(reporting, out=None)  # So that a failure leaves no folder.
+        report = hold_out.run(client, None, data, task=data.task, labels=data.labels, cross_validation=plan)
+        fit_model(converter.fit, Path(source), out, data, settings).annotate(report.data)
     report.data["failed"] += run.failed
     report.data["model"] = {"name": out.name, "backbone": info.name, "device": info.device}
-    report.data["notes"].append(
-        f"These figures are for the hold-out; the model is fitted on all {len(usable):,} pictures."
-    )
-    if far:
-        report.data["settings"] |= {"far": far, "stored_threshold": done.manifest.threshold}
-        report.data["notes"].append(
-            f'It answers "unknown" below {done.manifest.threshold:.4f}, which these figures leave out.'
-        )
     say(f"Model: {out}")
-    replace(reporting, out=out / "report").conclude(report)
+    reporting.conclude(report)

@@ -2,16 +2,19 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from tileloom.client.cli.terminal import say
+from tileloom.core.outputs.locks import locked
+from tileloom.core.outputs.ownership import is_device
+from tileloom.wire.errors import InvalidSettings, TileloomError
 
 _COMMIT_SECONDS = 1
 
 
-def file_key(*paths: object) -> bytes:
+def file_key(paths: Iterable[object]) -> bytes:
     """Changes when any of the files does."""
     found = [(str(path.absolute()), path.stat()) for path in paths if isinstance(path, Path) and path.exists()]
     return ascii([(name, status.st_size, status.st_mtime_ns) for name, status in found]).encode()
@@ -31,29 +34,53 @@ class Journal:
             self._database.commit()
             self._committed = time.monotonic()
 
+    def count(self) -> int:
+        return int(self._database.execute("SELECT count(*) - 1 FROM done").fetchone()[0])
+
+    def start(self, settings: object) -> None:
+        """Forget the results of any other settings."""
+        self._database.execute("CREATE TABLE IF NOT EXISTS done (key BLOB PRIMARY KEY, result BLOB)")
+        signature = ascii(settings).encode()
+        if self.get(b"settings") == signature:
+            say(f"Resuming after {self.count():,} finished parts")
+        else:
+            self._database.execute("DELETE FROM done")
+            self.put(b"settings", signature)
+
 
 @contextmanager
-def open_journal(output: Path | None, settings: object) -> Iterator[Journal | None]:
-    """A journal beside the output, which is removed once the block has finished. Other settings start afresh."""
-    if output is None or (output.exists() and not output.is_file()):
+def open_journal(output: Path, settings: object, what: Path | None = None) -> Iterator[Journal | None]:
+    """A journal beside the output, which is removed once the block has finished.
+
+    It also keeps a second command from writing the same output, which errors call `what`.
+    """
+    if is_device(output) and not output.is_dir():
         yield None
         return
     path = output.with_name(f".{output.name}.resume")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()  # Its errors name the path, and SQLite's do not.
-    with closing(sqlite3.connect(path)) as database:
-        database.execute("CREATE TABLE IF NOT EXISTS done (key BLOB PRIMARY KEY, result BLOB)")
-        journal, signature = Journal(database), ascii(settings).encode()
-        if journal.get(b"settings") == signature:
-            say(f"Resuming after {database.execute('SELECT count(*) - 1 FROM done').fetchone()[0]:,} images")
-        else:
-            database.execute("DELETE FROM done")
-            journal.put(b"settings", signature)
+    with ExitStack() as stack:
         try:
-            yield journal
-        except BaseException:
-            database.commit()
-            if not database.execute("SELECT count(*) > 1 FROM done").fetchone()[0]:
-                path.unlink()
-            raise
-    path.unlink()
+            stack.enter_context(locked(path, wait=False))
+        except BlockingIOError:
+            raise InvalidSettings(
+                f"another tileloom command is writing to {what or output}; wait for it, or choose another --out"
+            ) from None
+        resumable = False
+        try:
+            with closing(sqlite3.connect(path)) as database:
+                journal = Journal(database)
+                journal.start(settings)
+                try:
+                    yield journal
+                except BaseException:
+                    with suppress(sqlite3.Error):
+                        database.commit()
+                        resumable = journal.count() > 0
+                    raise
+        except sqlite3.Error as error:
+            raise TileloomError(f"cannot keep the run's progress in {path}: {error}") from None
+        finally:
+            if not resumable:
+                path.unlink(missing_ok=True)

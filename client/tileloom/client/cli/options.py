@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,23 +19,30 @@ if TYPE_CHECKING:
     from tileloom.client import Client, ModelInfo
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A model folder, or with --server a model's name.")]
-Images = Annotated[list[str], Argument(metavar="IMAGES...", help="Files, folders or quoted globs.")]
+Images = Annotated[list[str], Argument(metavar="IMAGES...", help="Files, folders, quoted globs, or a table of them.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Region = Annotated[str | None, Option(metavar="MASKS", help="Binary masks of the pixels that count.")]
 Threshold = Annotated[float | None, Option(help="A probability at or above this is positive.")]
 Labels = Annotated[
     str | None,
-    Option(metavar="A,B,...|FILE", help="Class names in the model's order, or a file with one on each line."),
+    Option(metavar="A,B,...|FILE", help="Class names in the model's order; a file of them; 1..10; or imagenet."),
 ]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="Where models run.")]
 PrecisionOption = Annotated[Precision | None, Option("--precision", help="Default: the manifest's, else fp32.")]
 TokenFile = Annotated[Path | None, Option(metavar="FILE", help="The bearer token. Default: TILELOOM_TOKEN.")]
-Force = Annotated[bool, Option("--force", help="Replace a model that is already there.")]
+AllowMissing = Annotated[bool, Option("--allow-missing", help="Leave out truth that has no image or prediction.")]
+Force = Annotated[bool, Option("--force", help="Overwrite what is in the way at --out.")]
 
 
 def read_labels(text: str | None) -> list[str]:
     if text is None:
         return []
+    if text == "imagenet":
+        from tileloom.client.datasets.labels import imagenet_synsets
+
+        return list(imagenet_synsets())
+    if span := re.fullmatch(r"(\d{1,6})\.\.(\d{1,6})", text):
+        return [str(number) for number in range(int(span[1]), int(span[2]) + 1)]
     if "," in text or not (Path(text).is_file() or text.endswith(".txt")):
         return [label.strip() for label in text.split(",")]
     try:

@@ -1,28 +1,23 @@
 """Data sets on disk, as the examples that `Client.evaluate` takes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tileloom.client.datasets.files import ARRAYS, IMAGES, File, Specs, find_files, fold
+from tileloom.client.datasets.files import File, Specs, as_text, fold
+from tileloom.client.datasets.folders import truth_from_folders
+from tileloom.client.datasets.inputs import Inputs, find_images, find_masks
+from tileloom.client.datasets.labels import Truth, as_id, describe_matches, match_labels
 from tileloom.client.datasets.pairing import pair
-from tileloom.client.datasets.rows import path_parts
-from tileloom.client.datasets.tables import Row, Table
-from tileloom.client.datasets.truth import (
-    Truth,
-    groups_from_tables,
-    match_labels,
-    read_tables,
-    truth_from_folders,
-    truth_from_tables,
-)
+from tileloom.client.datasets.rows import RowIndex
+from tileloom.client.datasets.tables import Row, Table, read_tables
+from tileloom.client.datasets.truth import LABEL_COLUMNS, task_of, truth_from_tables
 from tileloom.client.evaluation import Example
-from tileloom.client.inputs import read_file
-from tileloom.wire.errors import InvalidInput, InvalidSettings, attempt, listing
+from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import Task
+
+_GROUP_COLUMNS = ("group", "person", "subject", "patient", "patientid", "subjectid")
 
 
 @dataclass(frozen=True)
@@ -32,59 +27,85 @@ class DataSet:
     labels: tuple[str, ...] = ()
     """Where the data set, and not a model, decides them."""
     task: Task | None = None
+    missing: list[str] = field(default_factory=list)
+    """What the truth names, and no example is about."""
+
+    def with_missing(self, allowed: bool, lacking: str = "image") -> "DataSet":
+        """Truth with nothing to score is a failed item, so that no gate passes on a part of the data."""
+        if not self.missing:
+            return self
+        if allowed:
+            note = f"Left out {len(self.missing):,} items whose truth has no {lacking}: {listing(self.missing, 5)}."
+            return replace(self, notes=[*self.notes, note], missing=[])
+        error = f"it is in the truth, but has no {lacking}; to score the rest without it, add --allow-missing"
+        failures = [Example(name=as_text(name), error=error) for name in self.missing]
+        return replace(self, examples=self.examples + failures, missing=[])
 
 
-def with_masks(files: Sequence[File], role: str, truth: Specs | None, region: Specs | None) -> DataSet:
+def _example(file: File, role: str) -> Example:
+    """With what its row says, if a table listed it."""
+    fields: dict[str, Any] = {role: file.path}
+    if file.listed:
+        fields |= {"truth": file.listed.mask, "region": file.listed.region, "error": file.listed.error}
+        fields["group"] = None if file.listed.group is None else fold(file.listed.group)
+    return Example(**fields)
+
+
+def with_masks(found: Inputs, role: str, truth: Specs | None, region: Specs | None) -> DataSet:
     """Examples whose image or prediction (the role) is each file, with the masks that share its name."""
-    fields: list[dict[str, Any]] = [{role: file.path} for file in files]
-    notes = []
-    for name, what, specs in (("truth", "truth mask", truth), ("region", "region mask", region)):
+    examples, missing = [_example(file, role) for file in found.files], []
+    for name, specs in (("truth", truth), ("region", region)):
         if specs is None:
             continue
-        masks = find_files(specs)
-        partners = pair(files, masks.files, what)
-        for entry, partner in zip(fields, partners, strict=True):
-            entry[name if isinstance(partner, Path) else "error"] = (
-                partner if isinstance(partner, Path) else str(partner)
-            )
-        if role == "image" and any(isinstance(p, Path) and p == f.path for f, p in zip(files, partners, strict=True)):
-            raise InvalidSettings(f"the images include their own {what}s; choose each with a quoted glob")
-        spare = sorted(set(masks.paths).difference(partners))
-        if spare and name == "truth":
-            notes.append(f"{len(spare)} truth masks have no {role}: {listing((path.name for path in spare), 5)}.")
-    return DataSet([Example(**entry) for entry in fields], notes)
+        if any(getattr(example, name) for example in examples):
+            raise InvalidSettings(f"the table already gives each {name} mask, so --{name} is not needed")
+        masks = find_masks(specs)
+        partners = pair(found.files, masks.files, f"{name} mask")
+        if role == "image" and any(partner == file.path for file, partner in zip(found.files, partners, strict=True)):
+            raise InvalidSettings(f"the images include their own {name} masks; choose each with a quoted glob")
+        changes: list[dict[str, Any]] = [{name: p} if isinstance(p, Path) else {"error": str(p)} for p in partners]
+        examples = [replace(example, **change) for example, change in zip(examples, changes, strict=True)]
+        if name == "truth":
+            paired = set(partners)
+            missing = [str(path) for path in masks.paths if path not in paired]
+    return chosen_from(found, DataSet(examples, found.notes, missing=missing))
 
 
-def segmentation_set(
-    images: Specs, truth: Specs | None, region: Specs | None = None, skip: Path | None = None
+def chosen_from(found: Inputs, data: DataSet) -> DataSet:
+    """A table of images is there to choose some, so the rest of the truth is not missing."""
+    return data.with_missing(allowed=True, lacking=f"row in {found.table.path}") if found.table else data
+
+
+def check_masks(data: DataSet) -> DataSet:
+    if not any(example.truth is not None or example.error for example in data.examples):
+        raise InvalidSettings("scoring a segmentation needs the true masks; give them with --truth")
+    return data
+
+
+def segmentation_set(images: Specs, truth: Specs | None, region: Specs | None = None, _: object = None) -> DataSet:
+    """Images with their truth and region masks."""
+    return check_masks(with_masks(find_images(images), "image", truth, region))
+
+
+def with_labels(
+    data: DataSet, truth: Truth, labels: Sequence[str], labelled: bool, ignore: Collection[str], task: Task | None
 ) -> DataSet:
-    """Images with their truth and region masks. `skip` is a folder to leave out of the search."""
-    found = find_files(images, skip=skip)
-    paired = with_masks(found.files, "image", truth, region)
-    return replace(paired, notes=found.notes + paired.notes)
-
-
-def saved_masks(predictions: Specs, truth: Specs, region: Specs | None = None, skip: Path | None = None) -> DataSet:
-    """Saved predictions with their truth. STEM.npy is preferred to STEM.png."""
-    found = find_files(predictions, IMAGES | ARRAYS, skip)
-    arrays = [path for path in found.paths if path.suffix.lower() in ARRAYS]
-    covered = {path.with_suffix("") for path in arrays}
-    files = [f for f in found.files if f.path.suffix.lower() in ARRAYS or f.path.with_suffix("") not in covered]
-    paired = with_masks(files, "prediction", truth, region)
-    readable = (array for path in arrays if isinstance(array := attempt(read_file, path), np.ndarray))
-    shape = next((array.shape for array in readable), ())
-    classes = shape[2] if len(shape) == 3 and shape[2] <= shape[0] * shape[1] else 2
-    labels = ("background", "foreground") if classes <= 2 else _numbers(classes)
-    return DataSet(paired.examples, found.notes + paired.notes, labels, "segment")
-
-
-def _attach(examples: Sequence[Example], truth: Truth, renamed: dict[str, str]) -> list[Example]:
-    return [
-        replace(example, label=[renamed.get(name, name) for name in labels])
-        if isinstance(labels, tuple)
-        else replace(example, error=str(labels))
-        for example, labels in zip(examples, truth.labels, strict=True)
+    """Give each example its truth, under the names in `labels` if there are any."""
+    renamed = match_labels(truth, labels, labelled, ignore) if labels else {}
+    examples = [
+        replace(example, label=[renamed.get(name, name) for name in names])
+        if isinstance(names, tuple)
+        else replace(example, error=str(names))
+        for example, names in zip(data.examples, truth.labels, strict=True)
     ]
+    ids = ((name, label) for name, label in renamed.items() if as_id(name) is not None)
+    return DataSet(
+        examples,
+        data.notes + describe_matches(ids, "The truth's class ids were read as"),
+        tuple(labels) or tuple(name for name in truth.names if name not in ignore),
+        task or task_of(truth),
+        [name for name, classes in truth.missing if not (classes and set(classes) <= set(ignore))],
+    )
 
 
 def labelled_set(
@@ -92,84 +113,53 @@ def labelled_set(
     truth: Specs | None = None,
     labels: Sequence[str] = (),
     labelled: bool = True,
-    ignore: str | None = None,
-    skip: Path | None = None,
+    ignore: Collection[str] = (),
+    task: Task | None = None,
 ) -> DataSet:
     """Images with their labels, from tables or else from their folders.
 
     With a model's labels, the truth is matched to those. `labelled` is false if they are only numbers.
     """
-    found = find_files(images, skip=skip)
-    known = truth_from_tables(truth, found.paths, labels) if truth else truth_from_folders(found.files)
-    renamed = match_labels(known, labels, labelled, ignore) if labels else {}
-    examples = _attach([Example(path) for path in found.paths], known, renamed)
-    names = tuple(labels) or tuple(name for name in known.names if name != ignore)
-    return DataSet(examples, found.notes + known.notes, names, _task_of(known))
+    found = find_images(images)
+    if truth:
+        known = truth_from_tables(read_tables(truth), found.paths, labels, task)
+    elif found.table and (found.table.named(LABEL_COLUMNS) or found.table.named(list(map(fold, labels)))):
+        known = truth_from_tables(
+            [found.table], [file.listed.name for file in found.files if file.listed], labels, task
+        )
+    else:
+        known = truth_from_folders(found.files, labels if labelled else (), ignore)
+    examples = [replace(_example(file, "image"), truth=None, region=None) for file in found.files]
+    return chosen_from(found, with_labels(DataSet(examples, found.notes), known, labels, labelled, ignore, task))
 
 
-def with_groups(data: DataSet, groups: Specs) -> DataSet:
-    found = groups_from_tables(groups, [str(example.image) for example in data.examples])
+def _look_up(index: RowIndex[Any], examples: Sequence[Example]) -> list[Any]:
+    """A table may name each example by its image or prediction, or by its true mask."""
+    by_name = index.match([example.describe(position) for position, example in enumerate(examples)])[0]
+    if not any(isinstance(example.truth, Path) for example in examples):
+        return by_name
+    by_truth = index.match([str(example.truth) for example in examples])[0]
+    return min(by_name, by_truth, key=lambda values: sum(isinstance(value, InvalidInput) for value in values))
+
+
+def with_groups(data: DataSet, groups: Specs | None) -> DataSet:
+    """Each example's person, patient or scene, from tables."""
+    if not groups:
+        return data
+    tables = read_tables(groups)
+    columns = {table: next(iter(table.named(("group",))), table.find_column(_GROUP_COLUMNS)) for table in tables}
+
+    def read(table: Table, row: Row) -> str:
+        column = columns[table]
+        if column is None:
+            raise InvalidInput(f'{table.path} has several columns; head the one that names the groups "group"')
+        return fold(row.cells[column])
+
+    found = _look_up(RowIndex.of_tables(tables, read, any_extension=True), data.examples)
     examples = [
         replace(example, group=group)
-        if isinstance(group, str)
-        else replace(example, error=example.error or f"groups: {group}")
+        if group and isinstance(group, str)
+        else replace(example, error=example.error or f"groups: {group or 'its row has no group'}")
         for example, group in zip(data.examples, found, strict=True)
     ]
     return replace(data, examples=examples)
-
-
-def _task_of(truth: Truth) -> Task:
-    """0/1 columns with exactly one 1 in every row are one-hot classes."""
-    counts = {len(labels) for labels in truth.labels if isinstance(labels, tuple)}
-    return "multilabel" if truth.units and (counts != {1} or len(truth.units) == 1) else "classify"
-
-
-def _score_columns(table: Table, labels: Sequence[str]) -> list[int]:
-    """Each label's column: by name where the headings are those names, else by position."""
-    headings = list(map(fold, table.columns))
-    if table.columns != _numbers(len(headings)) and all(label and headings.count(fold(label)) == 1 for label in labels):
-        return [headings.index(fold(label)) for label in labels]
-    if len(labels) != len(headings) or "" in labels:
-        raise InvalidSettings(f"{table.path} has {len(headings)} score columns; head each, or use --labels")
-    return list(range(len(labels)))
-
-
-def _numbers(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-def _read_scores(table: Table, row: Row, columns: list[int]) -> Example:
-    try:
-        scores = np.array([table.number(row, column) for column in columns])
-    except InvalidInput as error:
-        return Example(name=row.file, error=str(error))
-    return Example(name=row.file, prediction=scores)
-
-
-def saved_scores(
-    predictions: Specs, truth: Specs | None, labels: Sequence[str] = (), ignore: str | None = None
-) -> DataSet:
-    """A table of a file column and one score column for each label, with its truth.
-
-    With no truth, the folder in each file's path is its class.
-    """
-    table, *others = read_tables(predictions)
-    if others:
-        raise InvalidSettings(f"give one table of predictions; found {len(others) + 1}")
-    labels = tuple(labels) or table.columns
-    columns = _score_columns(table, labels)
-    rows: dict[str, Row] = {}
-    for row in table.rows:
-        if not row.file:
-            raise InvalidInput(f"{table.path}, line {row.line}: the row has scores, but names no file")
-        earlier = rows.setdefault("/".join(path_parts(row.file)), row)
-        if earlier.cells != row.cells:
-            raise InvalidInput(f"{table.path}: lines {earlier.line} and {row.line} give {row.file} different scores")
-    if truth:
-        known = truth_from_tables(truth, list(rows), labels)
-    else:
-        known = truth_from_folders([File(Path(name), tuple(name.split("/")[-2:-1])) for name in rows])
-    numbered = labels == table.columns == _numbers(len(labels))
-    renamed = match_labels(known, labels, not numbered, ignore)
-    examples = _attach([_read_scores(table, row, columns) for row in rows.values()], known, renamed)
-    return DataSet(examples, known.notes, labels, _task_of(known))

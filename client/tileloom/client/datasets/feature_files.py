@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tileloom.client.datasets.outputs import replacing
+from tileloom.core.outputs import writing
 from tileloom.wire.errors import InvalidInput
 
 
 def write_features(path: Path, items: Iterable[tuple[str, str, NDArray[np.float32]]]) -> tuple[int, int]:
     """Save each item's path, label and vector. Returns the shape of `features`, which is never all in memory."""
     paths, labels, length = [], [], 0
-    with replacing(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as vectors:
+    with writing(path.parent) as stage, tempfile.TemporaryFile(dir=path.parent) as vectors:
         for name, label, vector in items:
             paths.append(name)
             labels.append(label)
@@ -25,6 +25,7 @@ def write_features(path: Path, items: Iterable[tuple[str, str, NDArray[np.float3
         if not paths:
             raise InvalidInput(f"no image could be read, so {path} was not written")
         vectors.seek(0)
+        partial = stage(path)
         with partial.open("wb") as file:
             np.savez(file, paths=np.array(paths), labels=np.array(labels))
         with (

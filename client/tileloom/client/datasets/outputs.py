@@ -1,20 +1,31 @@
-"""Naming and writing output files, so that none overwrites an input or another output."""
+"""Naming output files, and keeping a folder of masks to one model and its settings."""
 
-import os
+import hashlib
+import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tileloom.client.datasets.files import File, fold
+from tileloom.client.datasets.files import File, fold, split_name
+from tileloom.client.datasets.inputs import OVERLAY
+from tileloom.core.outputs import check_not_inputs as protect
+from tileloom.core.outputs import check_replaceable, recorded_runs, replacing, writing
+from tileloom.core.outputs.ownership import tidy_ledger
+from tileloom.core.outputs.signatures import is_mask
 from tileloom.wire.errors import InvalidSettings
+
+__all__ = ["MaskFolder", "output_stems", "protect", "replacing"]
+
+_SUFFIXES = (".png", ".npy", ".nii.gz", ".tif", ".geojson", OVERLAY)
+"""Of every file that `segment` may write for an image."""
 
 
 def output_stems(files: Sequence[File]) -> list[str]:
     """Each file's stem. Where stems repeat the sub-folders are kept, and where those do too, the extension."""
-    stems = [file.path.stem for file in files]
+    stems = [file.stem for file in files]
     if len(set(map(fold, stems))) < len(stems):
-        stems = ["/".join((*file.folders, file.path.stem)) for file in files]
+        stems = ["/".join((*file.folders, file.stem)) for file in files]
         counts = Counter(map(fold, stems))
         stems = [stem + file.path.suffix * (counts[fold(stem)] > 1) for stem, file in zip(stems, files, strict=True)]
     repeated = [stem for stem, count in Counter(map(fold, stems)).items() if count > 1]
@@ -23,34 +34,80 @@ def output_stems(files: Sequence[File]) -> list[str]:
     return stems
 
 
-def protect(inputs: Iterable[object], outputs: Iterable[Path]) -> None:
-    """Refuse outputs that are among the inputs, under whatever name."""
-
-    def identity(path: Path) -> tuple[int, int] | None:
-        try:
-            status = path.stat()
-        except OSError:
-            return None
-        return status.st_dev, status.st_ino
-
-    existing = {key: path for path in outputs if (key := identity(path))}
-    for path in inputs if existing else ():
-        if isinstance(path, Path) and identity(path) in existing:
-            raise InvalidSettings(f"writing there would overwrite the input {path}; choose another --out")
+def _stem_of(name: str) -> str:
+    return name.removesuffix(OVERLAY) if name.endswith(OVERLAY) else split_name(name)[0]
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write to, which takes the path's place only once the block has succeeded."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir():
-        raise InvalidSettings(f"{path} is a folder, and a file is to be written there")
-    if path.exists() and not path.is_file():  # Such as /dev/stdout.
-        yield path
-        return
-    partial = path.with_name(f".{os.getpid()}-{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+class MaskFolder:
+    """Where `segment` writes. Masks of two models, or of two settings, never lie in it together."""
+
+    def __init__(self, folder: Path, stems: Collection[str], settings: object, force: bool) -> None:
+        self._folder, self._force = folder, force
+        self._run = hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]
+        self._places = [place for place in {(folder / stem).parent for stem in stems} if place.is_dir()]
+        present = (path for place in self._places for path in place.iterdir() if path.name.endswith(_SUFFIXES))
+        # A report's plots are tileloom's too, but belong to no run.
+        self._earlier = {
+            path: run for path, run in recorded_runs(present).items() if run or path.suffix == ".npy" or is_mask(path)
+        }
+        self._outdated = [path for path, run in self._earlier.items() if run != self._run]
+        self._started, self._lock = False, threading.Lock()
+        self._stems = {folder / stem for stem in stems}
+        self._modes: dict[Path, int] = {}
+        """Of the files that were removed, for their successors."""
+        left = sorted(path for path in self._outdated if not self._replaces(path))
+        if left and not force:
+            raise InvalidSettings(
+                f"{folder} holds {len(left):,} outputs of another model or other settings, such as {left[0].name}, "
+                "which would be scored with the new ones; choose another --out, or remove them with --force"
+            )
+
+    def _replaces(self, path: Path) -> bool:
+        return path.with_name(_stem_of(path.name)) in self._stems
+
+    def path(self, stem: str, suffix: str) -> Path:
+        return self._folder / f"{stem}{suffix}"
+
+    def paths(self, stem: str) -> list[Path]:
+        return [self.path(stem, suffix) for suffix in _SUFFIXES]
+
+    def check(self, inputs: Collection[object], outputs: Collection[Path]) -> None:
+        """Refuse, before any work, to write over an input or over a file of the user's."""
+        protect(inputs, [*outputs, *self._outdated])
+        check_replaceable([path for path in outputs if path not in self._earlier], self._force)
+
+    @contextmanager
+    def writing(self, stem: str) -> Iterator[Callable[[str], Path]]:
+        """Write one image's files together. The block gets a function from a suffix to the file to write."""
+        staged: dict[str, Path] = {}
+
+        def stage_suffix(suffix: str) -> Path:
+            return staged.setdefault(suffix, stage(self.path(stem, suffix)))
+
+        with writing(self._folder, run=self._run) as stage:
+            yield stage_suffix
+            self._remove_outdated()
+            self.discard(stem, keep=staged)
+            for suffix, partial in staged.items():
+                if mode := self._modes.get(self.path(stem, suffix)):
+                    partial.chmod(mode)
+
+    def _remove_outdated(self) -> None:
+        """All at once, so that an interrupted run leaves no mixture, and only when there is something new to keep."""
+        with self._lock:
+            for path in () if self._started else self._outdated:
+                if path.is_symlink() and self._replaces(path):
+                    continue
+                self._modes[path] = path.stat().st_mode
+                path.unlink()
+            self._started = True
+
+    def discard(self, stem: str, keep: Collection[str] = ()) -> None:
+        """Remove an image's earlier outputs, unless this run has written nothing at all."""
+        for suffix in _SUFFIXES if self._started else ():
+            if suffix not in keep and self.path(stem, suffix) in self._earlier:
+                self.path(stem, suffix).unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        for place in self._places:
+            tidy_ledger(place)

@@ -36,7 +36,7 @@ def _without_shared_words(stems: list[str]) -> list[str]:
 
 def _rules(images: Sequence[File], partners: Sequence[File]) -> Iterator[list[Sequence[Hashable]]]:
     """Keys for the images and for the partners, under each rule from the strictest to the loosest."""
-    stems = [[fold(file.path.stem) for file in files] for files in (images, partners)]
+    stems = [[fold(file.stem) for file in files] for files in (images, partners)]
     folders = [[fold("/".join(file.folders)) for file in files] for files in (images, partners)]
     yield [list(zip(*side, strict=True)) for side in zip(folders, stems, strict=True)]
     yield list(stems)
@@ -59,7 +59,7 @@ def _without_role_suffix(stem: str) -> str:
 def pair(images: Sequence[File], partners: Sequence[File], what: str) -> list[Path | InvalidInput]:
     """Each image's partner, or why it has none. One rule serves the whole set: the one that pairs the most."""
     if len(images) == len(partners) == 1:
-        numbers = [[part for part in _essence(f.path.stem) if isinstance(part, int)] for f in (*images, *partners)]
+        numbers = [[part for part in _essence(f.stem) if isinstance(part, int)] for f in (*images, *partners)]
         if not all(numbers) or numbers[0][0] == numbers[1][0]:
             return [partners[0].path]
     best: list[Path | InvalidInput] = []

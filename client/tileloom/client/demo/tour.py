@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tileloom.client import Client, Example, Features
+from tileloom.client import Client, Example
 from tileloom.client.cli import extras
 from tileloom.client.cli.options import Target
 from tileloom.client.cli.reporting import ReportOptions
 from tileloom.client.cli.terminal import say
-from tileloom.client.datasets.examples import segmentation_set
+from tileloom.client.datasets.examples import DataSet, segmentation_set
 from tileloom.client.demo.vessels import generate_eye
+from tileloom.client.fitting import FitSettings, fit_model, with_features
 from tileloom.client.report.names import figure, interval
 from tileloom.client.report.thumbnail import Thumbnail
 from tileloom.wire.errors import InvalidSettings
-from tileloom.wire.settings import FeatureSettings, HeadSettings
+from tileloom.wire.settings import HeadSettings
 
 _EYES = 12
 _SIDES = ("left", "right")
@@ -46,16 +47,9 @@ def _fit_side_classifier(models: Path, sides: dict[Path, str], target: Target) -
     converter, paths = extras.converter(), list(sides)[:-4]
     converter.write_pixel_model(models / "pixels", paths, "gray,resize=16x16,minmax")
     with target.connect(models / "pixels") as client:
-        found = [result.vector for result in client.features_many("pixels", paths) if isinstance(result, Features)]
-    settings = {
-        "labels": _SIDES,
-        "multilabel": False,
-        "head": HeadSettings("eigenfaces"),
-        "extraction": FeatureSettings(),
-    }
-    converter.fit(
-        models / "pixels", models / "disc-side", paths, np.stack(found), [[sides[p]] for p in paths], **settings
-    )
+        vectors = [(path, client.features("pixels", path).vector) for path in paths]
+    data = with_features(DataSet([Example(path, label=[sides[path]]) for path in paths], [], _SIDES), vectors)
+    fit_model(converter.fit, models / "pixels", models / "disc-side", data, FitSettings(HeadSettings("eigenfaces")))
 
 
 def _real_photograph(client: Client) -> list[Thumbnail]:

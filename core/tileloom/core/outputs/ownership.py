@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tileloom.core.outputs.locks import locked
 from tileloom.core.outputs.signatures import is_recognised
 from tileloom.wire.errors import InvalidSettings
 
@@ -44,6 +45,18 @@ def record(paths: Iterable[Path], run: str) -> None:
         if run or ledger.exists() or not is_recognised(path):
             with ledger.open("a", encoding="ascii") as stream:
                 stream.write("\n" + json.dumps([path.name, _checksum(path), run]))
+
+
+def tidy_ledger(folder: Path) -> None:
+    """Keep one line for each file that is still there."""
+    ledger = folder / LEDGER
+    with locked(folder):
+        if ledger.is_file():
+            records = _read_ledger(folder).items()
+            lines = [json.dumps([name, *entry]) for name, entry in records if (folder / name).exists()]
+            with ledger.open("r+", encoding="ascii") as stream:  # In place, as a full disk still allows that.
+                stream.write("\n".join(lines))
+                stream.truncate()
 
 
 def recorded_runs(paths: Iterable[Path]) -> dict[Path, str]:

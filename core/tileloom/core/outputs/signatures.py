@@ -94,8 +94,9 @@ def _is_score_table(path: Path) -> bool:
         stream.readline()
         rows = list(csv.reader(stream.readlines(2**16)))
     cells = [cell for row in rows for cell in row[1:]]
-    rounded = [float(f"{value:.9g}") for value in np.array(cells, np.float64).clip(0, 1).astype(np.float32).tolist()]
-    return cells == list(map(repr, rounded)) and any(len(cell) > 9 for cell in cells)
+    values = np.array(cells, np.float64)
+    rounded = [float(f"{value:.9g}") for value in values.clip(0, 1).astype(np.float32).tolist()]
+    return rounded == values.tolist() and any(float(f"{value:.7g}") != value for value in rounded)
 
 
 _TESTS: dict[str, tuple[Callable[[Path], bool], ...]] = {

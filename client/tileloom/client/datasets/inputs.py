@@ -1,0 +1,84 @@
+"""What IMAGES and MASKS arguments stand for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tileloom.client.datasets.files import (
+    ARRAYS,
+    IMAGES,
+    TABLES,
+    File,
+    Found,
+    Specs,
+    as_list,
+    is_hidden,
+    require_files,
+    search,
+)
+from tileloom.client.datasets.listings import listed_files
+from tileloom.client.datasets.tables import Table, read_table
+from tileloom.core.outputs import recorded_runs
+from tileloom.core.outputs.ownership import LEDGER
+from tileloom.core.outputs.signatures import is_mask
+
+OVERLAY = ".overlay.png"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    files: list[File]
+    notes: list[str]
+    table: Table | None = None
+    """The table that listed the files, if one did."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [file.path for file in self.files]
+
+
+def is_table(spec: str | os.PathLike[str]) -> bool:
+    return Path(spec).suffix.lower() in {*TABLES, ".txt", ".json"} and not Path(spec).is_dir()
+
+
+def _from_table(specs: Specs) -> Inputs | None:
+    first, *others = as_list(specs)
+    if others or not is_table(first) or not Path(first).expanduser().is_file():
+        return None
+    table = read_table(Path(first).expanduser())
+    return Inputs(listed_files(table), [], table)
+
+
+def _own_outputs(files: Sequence[File]) -> set[Path]:
+    """Only PNG files are known by content, so others are looked at only where their folder has a ledger."""
+    ledgers = {folder for folder in {file.path.parent for file in files} if (folder / LEDGER).exists()}
+    return set(recorded_runs(f.path for f in files if f.path.suffix == ".png" or f.path.parent in ledgers))
+
+
+def _notes(found: Found, outputs: int) -> list[str]:
+    others = sum(not is_hidden(path.name) for path in found.passed_over)
+    notes = [f"Passed over {others:,} files that are not images."] if others else []
+    return notes + [f"Passed over {outputs:,} earlier outputs of tileloom."] * bool(outputs)
+
+
+def find_images(specs: Specs) -> Inputs:
+    """Masks and plots that tileloom wrote among the images are left out, unless there is nothing else."""
+    if listed := _from_table(specs):
+        return listed
+    found = require_files(search(specs, IMAGES), specs, "images")
+    own = _own_outputs(found.files)
+    files = [file for file in found.files if file.path not in own] or found.files
+    return Inputs(files, _notes(found, len(found.files) - len(files)))
+
+
+def find_masks(specs: Specs) -> Inputs:
+    """Masks and arrays. A report's plots and `segment`'s overlays are left out."""
+    if listed := _from_table(specs):
+        return listed
+    found = search(specs, IMAGES | ARRAYS)
+    reports = {folder for folder in {path.parent for path in found.paths} if (folder / "report.json").exists()}
+    plots = (path for path in found.paths if path.parent in reports and path.suffix == ".png" and not is_mask(path))
+    pictures = recorded_runs([*plots, *(path for path in found.paths if path.name.endswith(OVERLAY))])
+    kept = Found([file for file in found.files if file.path not in pictures])
+    return Inputs(require_files(kept, specs, "masks").files, _notes(found, 0))

@@ -1,0 +1,77 @@
+"""Saved masks and probability arrays, as examples to score."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import PngImagePlugin
+
+from tileloom.client.datasets.files import ARRAYS, File, Specs
+from tileloom.client.datasets.inputs import Inputs, find_masks
+from tileloom.client.datasets.labels import Labels, numbers
+from tileloom.client.inputs import read_file
+from tileloom.core.outputs import recorded_runs
+from tileloom.core.outputs.signatures import is_mask
+from tileloom.wire.errors import InvalidSettings, attempt
+
+_DEFAULT_THRESHOLD = 0.5
+
+
+def _is_array(file: File) -> bool:
+    return file.path.suffix.lower() in ARRAYS
+
+
+def find_predictions(specs: Specs) -> Inputs:
+    """STEM.npy is preferred to a mask of that stem."""
+    found = find_masks(specs)
+    if found.table:
+        return found
+    runs = {run: path for path, run in recorded_runs(found.paths).items() if run}
+    if len(runs) > 1:
+        first, second, *_ = runs.values()
+        raise InvalidSettings(f"{first} and {second} are from different models or settings; score each set on its own")
+    covered = {(file.path.parent, file.stem) for file in found.files if _is_array(file)}
+    return Inputs([f for f in found.files if _is_array(f) or (f.path.parent, f.stem) not in covered], found.notes)
+
+
+def default_labels(files: Sequence[File]) -> Labels:
+    """Two classes, unless an array of probabilities has more."""
+    arrays = (array for f in files if _is_array(f) and isinstance(array := attempt(read_file, f.path), np.ndarray))
+    shape = next((array.shape for array in arrays if array.dtype.kind == "f"), ())
+    classes = shape[-1] if len(shape) >= 3 and shape[-1] <= math.prod(shape[:-1]) else 2
+    return ("background", "foreground") if classes <= 2 else numbers(classes)
+
+
+def _cut_between(path: Path) -> tuple[float, float]:
+    """The thresholds that turn this array into tileloom's mask beside it: above the first, and up to the second."""
+    mask, scores = path.with_suffix(".png"), attempt(read_file, path)
+    if not (mask.is_file() and is_mask(mask) and isinstance(scores, np.ndarray)):
+        return -1, 1
+    with PngImagePlugin.PngImageFile(mask) as image:
+        ids = np.asarray(image)
+    if scores.shape[:-1] != ids.shape:
+        return 1, -1
+    if scores.shape[-1] != 2:
+        chosen = np.take_along_axis(scores, ids[..., None].clip(max=scores.shape[-1] - 1), -1)[..., 0]
+        return (-1, 1) if (chosen >= scores.max(-1) - 1e-6).all() else (1, -1)
+    second = scores[..., 1]
+    return float(second.max(where=ids == 0, initial=-1)), float(second.min(where=ids == 1, initial=1))
+
+
+def stored_threshold(files: Sequence[File]) -> float | None:
+    """The shortest threshold under which the arrays give the masks that `segment` wrote beside them, if not 0.5."""
+    low, high = -1.0, 1.0
+    for file in filter(_is_array, files):
+        above, up_to = _cut_between(file.path)
+        low, high = max(low, above), min(high, up_to)
+        if low >= high:
+            folder = file.path.parent
+            raise InvalidSettings(
+                f"the probabilities in {file.path} do not give the mask beside them; score the masks with "
+                f"'{folder}/*.png', or the probabilities with --threshold"
+            )
+    if low < _DEFAULT_THRESHOLD <= high:
+        return None
+    rounded = (round((max(low, 0) + high) / 2, digits) for digits in range(1, 10))
+    return next((value for value in rounded if low < np.float32(value) <= high), high)
