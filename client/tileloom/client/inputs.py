@@ -1,48 +1,116 @@
-"""What callers have, as Image messages. Files travel as they are; the server decodes them."""
+"""What callers have, as Image messages. Files travel as they are, unless the server has no reader for them."""
 
 import io
 import os
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from tileloom.core.io.dicom import Series as Series
+from tileloom.core.io.dicom import read_dicom_folder, read_series
+from tileloom.core.io.itk import READERS, read_itk
 from tileloom.v1 import types_pb2
-from tileloom.wire.arrays import array_to_message
+from tileloom.wire.arrays import image_to_message
 from tileloom.wire.errors import InvalidInput, LimitExceeded
+from tileloom.wire.geometry import ImageData, SpatialImage
 from tileloom.wire.settings import LARGEST_MESSAGE
 
-Source = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
-"""A path, a file's bytes, a PIL image, or an array of (H, W) or (H, W, channels)."""
+
+class Loadable(Protocol):
+    """An image that is made only when it is sent."""
+
+    def load(self) -> "Source": ...
+
+
+class Tensor(Protocol):
+    """A torch tensor."""
+
+    def detach(self) -> Any: ...
+
+
+Source = (
+    str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[Any] | Tensor | SpatialImage | Series | Loadable
+) | tuple["Source", ...]
+"""A path, a file's bytes, an open file, a PIL image, an array, a tensor, a volume, or a tuple of a case's channels."""
 
 
 def to_message(source: Source) -> types_pb2.Image:
-    if isinstance(source, str | os.PathLike):
-        source = read_file(source if isinstance(source, Path) else Path(source))
-    elif isinstance(source, Image.Image):
-        source = _from_pillow(source)
-    if not isinstance(source, bytes | np.ndarray):
-        raise TypeError(f"an image is a path, bytes, a PIL image or a NumPy array; got {type(source).__name__}")
-    size = len(source) if isinstance(source, bytes) else source.nbytes
-    if size > LARGEST_MESSAGE:
+    image = load(source)
+    if (size := _bytes_of(image)) > LARGEST_MESSAGE:
         raise LimitExceeded(f"the image takes {size:,} bytes, past protobuf's limit of 2 GiB")
-    if isinstance(source, bytes):
-        return types_pb2.Image(file=source)
-    return types_pb2.Image(array=array_to_message(source))
+    return image_to_message(image)
 
 
-def read_file(path: Path) -> bytes | NDArray[Any]:
+def load(source: Any) -> ImageData:
+    """A source in the form in which it is sent."""
+    if isinstance(source, bytes | np.ndarray | SpatialImage):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_file(source if isinstance(source, Path) else Path(source))
+    if isinstance(source, Image.Image):
+        return _from_pillow(source)
+    if isinstance(source, Series):
+        return read_series(source)
+    if isinstance(source, tuple):
+        return tuple(map(load, source))
+    if hasattr(source, "detach") and hasattr(source, "is_floating_point"):
+        return _from_torch(source)
+    if hasattr(source, "affine") and hasattr(source, "to_bytes"):  # One of nibabel's images.
+        return bytes(source.to_bytes())
+    if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+        return _from_open_file(source)
+    if hasattr(source, "load"):
+        return load(source.load())
+    raise TypeError(
+        "an image is a path, bytes, a file opened with 'rb', a PIL image, a NumPy array, a torch tensor, "
+        f"a SpatialImage, or a tuple of channels; got {type(source).__name__}"
+    )
+
+
+def _bytes_of(image: ImageData) -> int:
+    if isinstance(image, tuple):
+        return sum(map(_bytes_of, image))
+    return (
+        len(image) if isinstance(image, bytes) else (image.values if isinstance(image, SpatialImage) else image).nbytes
+    )
+
+
+def read_file(path: Path) -> ImageData:
+    """A file, or a folder that holds a DICOM series."""
+    suffix = path.suffix.lower()
     try:
-        if path.suffix.lower() == ".npy":
+        if suffix == ".npy":
             return np.lib.format.open_memmap(path, mode="r")
+        if suffix in READERS and path.stat():
+            return read_itk(path)
         with path.open("rb", buffering=0) as file:
-            return file.readall()
+            data = file.readall()
+        return read_series(Series((path,))) if data[128:132] == b"DICM" or suffix == ".dcm" else data
     except OSError as error:
+        if path.is_dir() and not isinstance(error, PermissionError):
+            return read_dicom_folder(path)
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise InvalidInput(f"{path} is not an array that NumPy saved: {error}") from None
+
+
+def _from_open_file(file: IO[bytes]) -> ImageData:
+    """From its start, as Pillow reads one, so that a buffer need not be rewound after it is written."""
+    if file.seekable():
+        file.seek(0)
+    data = file.read()
+    if data[128:132] == b"DICM":  # Sent as it is, it would carry the patient's tags to the server.
+        raise InvalidInput("a DICOM file is given by its path")
+    return data
+
+
+def _from_torch(tensor: Any) -> NDArray[Any]:
+    """A tensor has its channels first, as in torchvision."""
+    array: NDArray[Any] = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    return np.moveaxis(array, 0, -1) if array.ndim > 2 else array
 
 
 def _from_pillow(image: Image.Image) -> bytes | NDArray[Any]:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from tileloom.core.limits import Limits
 from tileloom.core.types import Array, Shape, Size
-from tileloom.wire.errors import InvalidInput, TileloomError
+from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
 
 
 @contextmanager
@@ -20,6 +20,10 @@ def decoding(what: str, limits: Limits) -> Iterator[None]:
         raise
     except Image.DecompressionBombError:
         raise limits.exceeded("pixels", f"the {what} claims too many pixels") from None
+    except ModuleNotFoundError as error:
+        raise InvalidSettings(
+            f'reading the {what} needs {error.name}, which comes with the `volumes` extra: pip install ".[volumes]"'
+        ) from None
     except NotImplementedError as error:
         raise InvalidInput(f"the {what} is valid, but uses a feature that cannot be read: {error}") from None
     except Exception as error:  # Decoders raise a dozen types for damaged files.

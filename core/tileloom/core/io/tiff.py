@@ -73,18 +73,19 @@ class Tiff(ImageSource):
         return upright(values, self._orientation) if len(self.size) == 2 else values
 
     def _check_whole(self) -> None:
-        """tifffile fills in zeros for what is missing."""
-        series, length = self._series, self._file.filehandle.size
-        promised = (self._file.imagej_metadata or {}).get("images", 1)
+        """tifffile leaves out what is missing, or fills it with zeros."""
+        series, file = self._series, self._file
         pages = [] if series.dataoffset is not None else list(series)
-        if None in pages:
-            raise InvalidInput(
-                f"the {self._what} lacks some of its planes, which may be in other files; save it as one"
-            )
-        ends = [start + count for page in pages for start, count in zip(page.dataoffsets, page.databytecounts)]  # noqa: B905
-        if series.dataoffset is not None:
-            ends = [series.dataoffset + series.nbytes]
-        if max(ends) > length or series.size < promised * self._page.size:
+        promised = (file.imagej_metadata or {}).get("images", 1)
+        if file.is_ome and series.kind != "ome":
+            promised = math.prod(int(_ome_pixels(file).get(f"Size{axis}", 1)) for axis in "CZT")
+        if (
+            any(page is None for page in pages)
+            or series.size < promised * self._page.imagelength * self._page.imagewidth
+        ):
+            raise InvalidInput(f"the {self._what} lacks some of its planes: it is damaged, or they are in other files")
+        ends = [np.add(page.dataoffsets, page.databytecounts).max() for page in pages]
+        if max(ends or [series.dataoffset + series.nbytes]) > file.filehandle.size:
             raise InvalidInput(f"the {self._what} is damaged: it is shorter than its header says")
 
     def read_pixels(self, raw: bool, shortcut: Shortcut | None) -> Pixels:
@@ -112,6 +113,10 @@ def _main_series(file: Any, what: str) -> Any:
     """The full picture. Overviews, thumbnails, slide labels and validity masks are passed over."""
     if not file.series:
         raise InvalidInput(f"the {what} is damaged: it is a TIFF with no picture")
+    # tifffile stops at a page that lies past the end, so a stack that is cut short would pass for a smaller one.
+    file.filehandle.seek(file.pages.next_page_offset)
+    if any(file.filehandle.read(file.tiff.offsetsize)):
+        raise InvalidInput(f"the {what} is damaged: it is shorter than its header says")
     candidates = [series for series in file.series if not series.keyframe.is_mask] or file.series
     pictures = [s for s in candidates if not s.keyframe.is_reduced and s.name.lower() not in _EXTRA_PICTURES]
     if len(pictures) > 1:
@@ -139,11 +144,15 @@ def _name_axes(series: Any, what: str, wanted: int) -> str:
     )
 
 
+def _ome_pixels(file: Any) -> dict[str, str]:
+    pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+    return {} if pixels is None else pixels.attrib
+
+
 def _pixel_size(file: Any, page: Any) -> tuple[dict[str, float], str]:
     """A pixel's sides by axis, and their unit. A resolution that is only meant for printing does not count."""
     if file.is_ome:
-        pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
-        found = pixels.attrib if pixels is not None else {}
+        found = _ome_pixels(file)
         units = {axis: _MICROMETRES.get(found.get(f"PhysicalSize{axis}Unit", "um"), 0) for axis in "XYZ"}
         return {axis: float(found.get(f"PhysicalSize{axis}", 0)) * units[axis] for axis in "XYZ"}, "um"
     if file.is_imagej:
