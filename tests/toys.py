@@ -95,4 +95,4 @@ def write_models(root):
     text = "(float[N,1,8,8] x) => (float[N,1,8,8] y) { m = GlobalMaxPool(x) r = Div(x, m) y = Sigmoid(r) }"
     make_model(root / "fragile", graph(text), "segment")
     text = "(float[N,1,8,8] x) => (float[N,64] y) { m = GlobalMaxPool(x) r = Div(x, m) y = Flatten(r) }"
-    make_model(root / "fragile-classifier", graph(text), "classify")
+    make_model(root / "fragile-classifier", graph(text), "classify", activation="softmax")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tileloom.client import Client, InvalidInput, InvalidSettings
-from tileloom.convert import conversion, convert
+from tileloom.convert import conversion, convert, examination
 from tileloom.server import embedded
 from toys import channel_means, graph, identity, make_model, noise, normal
 
@@ -45,7 +45,7 @@ def test_every_output_layout_gives_the_same_probabilities(tmp_path, monkeypatch,
         "minus": np.reshape([-1.0, 1], (1, 2, 1, 1)),
     }
     if not freed:
-        monkeypatch.setattr(conversion, "improve", lambda model, manifest, *_: (model, manifest, 0))
+        monkeypatch.setattr(examination, "improve", lambda model, manifest, *_: (model, manifest))
     output = make_model(tmp_path / "m", graph(text, flat=[0, 2, 48], one=[1], **weights), "segment").manifest.output
     assert (output.layout, output.kind) == ("NCHW" if freed else layout, kind)
     image = noise(11, 13)
@@ -115,7 +115,7 @@ def test_a_mismatch_or_an_interruption_harms_no_existing_model(tmp_path, monkeyp
 
     def skewed(*arguments, read=conversion.read_source):
         source = read(*arguments)
-        return replace(source, reference=lambda batch: source.reference(batch) + 0.1 * (len(batch) > 1))
+        return replace(source, reference=lambda batch: source.reference(batch) + 0.1)
 
     monkeypatch.setattr(conversion, "read_source", skewed)
     with pytest.raises(InvalidInput, match=r"differs from its source by 0\.1"):

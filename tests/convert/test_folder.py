@@ -5,9 +5,10 @@ import hashlib
 import onnx
 import pytest
 
-from tileloom.client import InvalidInput, NotFound
+from tileloom.client import InvalidInput, InvalidSettings, NotFound
+from tileloom.convert import convert
 from tileloom.core.model import folder
-from tileloom.core.model.folder import read_model
+from tileloom.core.model.folder import read_model, update_manifest
 from toys import graph, make_model, normal
 
 
@@ -40,3 +41,25 @@ def test_weights_that_are_missing_or_outside_the_folder_are_named(tmp_path, loca
     (tmp_path / "m/model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(error, match=location):
         read_model(tmp_path / "m")
+
+
+def test_not_even_force_replaces_the_source(tmp_path):
+    onnx.save(dense(), source := tmp_path / "model.onnx")
+    before = source.read_bytes()
+    with pytest.raises(InvalidSettings, match="overwrite the input"):
+        convert(source, tmp_path, task="classify", preprocess="rescale", force=True)
+    assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_links_and_modes_survive(tmp_path, tuned):
+    make_model(tmp_path / "m", dense(), "classify")
+    link = tmp_path / "m/model.toml"
+    link.symlink_to(kept := link.rename(tmp_path / "kept.toml"))
+    kept.chmod(0o600)
+    if tuned:
+        update_manifest(tmp_path / "m", {"runtime": {"batch": 7}})
+    else:
+        make_model(tmp_path / "m", dense(), "classify", "none", force=True)
+    assert link.is_symlink() and kept.stat().st_mode & 0o777 == 0o600
+    assert ("batch = 7" if tuned else "none") in kept.read_text()

@@ -1,4 +1,4 @@
-"""Sources that need TensorFlow, torch or skl2onnx."""
+"""Sources that need TensorFlow or skl2onnx."""
 
 import pickle
 
@@ -77,7 +77,12 @@ def test_a_keras_application_brings_its_own_preprocessing(tmp_path):
     model.save_weights(tmp_path / "w.weights.h5")
     done = convert("keras:vgg16", tmp_path / "m", task="embed", weights=tmp_path / "w.weights.h5")
     assert done.manifest.layers["block5_pool"].shape == (7, 7, 512)
-    assert done.manifest.preprocess == ("bgr", "normalize=103.939/116.779/123.68:1/1/1")
+    assert done.manifest.preprocess == (
+        "resize=224x224:linear:float",
+        "8bit",
+        "bgr",
+        "normalize=103.939/116.779/123.68:1/1/1",
+    )
 
 
 @pytest.mark.parametrize("rate_means", ["keep", "drop"])
@@ -130,45 +135,15 @@ def test_an_estimator_live_and_pickled(tmp_path):
     np.testing.assert_allclose(features(tmp_path / "m", ["output"])[0], expected, atol=1e-5)
 
 
-def test_a_torch_module_and_its_layers(tmp_path):
-    torch = pytest.importorskip("torch")
-    nn = torch.nn
-    module = nn.Sequential(
-        nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(400, 2)
-    )
-    convert(module, tmp_path / "m", task="classify", preprocess="resize=12x12,rescale")
-    assert module.training
-    batch = torch.from_numpy(BATCH).permute(0, 3, 1, 2)
-    for end, found in zip((1, 2, 5), features(tmp_path / "m", ["0", "1", "4"]), strict=True):
-        np.testing.assert_allclose(found, module.eval()[:end](batch).detach().ravel(), atol=1e-5)
-    assert b"site-packages" not in (tmp_path / "m/model.onnx").read_bytes()
-
-
-def test_a_torch_module_that_squeezes_its_one_logit(tmp_path):
-    torch = pytest.importorskip("torch")
-
-    class Squeezing(torch.nn.Linear):
-        def forward(self, image):
-            return super().forward(image.flatten(1)).squeeze()
-
-    module = Squeezing(3 * 12 * 12, 1)
-    convert(module, tmp_path / "m", task="classify", preprocess="resize=12x12,rescale")
-    expected = module(torch.from_numpy(BATCH).permute(0, 3, 1, 2)).sigmoid().item()
-    with embedded(tmp_path / "m") as address, Client(address) as client:
-        assert client.classify("m", IMAGE).scores["1"] == pytest.approx(expected, abs=1e-5)
-
-
-def test_timm_with_its_own_preprocessing_and_labels(data, tmp_path):
-    pytest.importorskip("torch")
-    convert("timm:resnet18.a1_in1k", tmp_path / "m", task="classify")
-    import timm
-    from PIL import Image
-
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    path = data / "cats_dogs/test_set/cats/cat.4005.jpg"
-    expected = model(transform(Image.open(path))[None]).softmax(1).max().item()
-    with embedded(tmp_path / "m") as address, Client(address) as client:
-        result = client.classify("m", path)
-    assert result.score == pytest.approx(expected, abs=1e-4)
-    assert "cat" in result.label or "tabby" in result.label
+def test_keras_3_gelu_with_its_own_rescaling_and_tensorflows_resize(tmp_path):
+    keras, tf = pytest.importorskip("keras"), pytest.importorskip("tensorflow")
+    layers = keras.layers
+    keras.utils.set_random_seed(0)
+    body = [layers.Rescaling(1 / 255), layers.Conv2D(4, 3, activation="gelu"), layers.Flatten(), layers.Dense(3)]
+    model, image = keras.Sequential([keras.Input((12, 12, 3)), *body]), noise(50, 41, 3)
+    with pytest.raises(InvalidSettings, match="divides its input by 255 itself"):
+        convert(model, tmp_path / "m", task="classify", preprocess="rescale")
+    done = convert(model, tmp_path / "m", task="classify", preprocess="none")
+    assert done.manifest.preprocess == ("resize=12x12:linear:float", "none")
+    expected = model(tf.image.resize(image[None], (12, 12)))[0]
+    np.testing.assert_allclose(features(tmp_path / "m", ["output"], image)[0], expected, atol=1e-4)

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 
 from tileloom.convert.conversion import Conversion
-from tileloom.convert.graph import Builder, Runner
+from tileloom.convert.graph import Builder, Runner, extend
 from tileloom.convert.head_graph import add_features, add_head
 from tileloom.core.decision import Rule
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.limits import Limits
-from tileloom.core.model.folder import read_model, write_model
+from tileloom.core.model.folder import GRAPH_FILE, check_destination, read_model, write_model
 from tileloom.core.model.graphs import prune
 from tileloom.core.model.manifest import Layer, Manifest, build_manifest
 from tileloom.core.model.tensors import to_classes, to_input
@@ -42,6 +42,7 @@ def fit(
     """Fit on the backbone's features for these images, and write the model. With `far`, it knows impostors."""
     from tileloom.core.heads.training import Trainer
 
+    check_destination(out, True, [backbone / GRAPH_FILE])
     matrix = np.array([[label in names for label in labels] for names in truth])
     trainer = Trainer(features, matrix, labels, head, Rule.settle(multilabel, len(labels), threshold, None), seed)
     threshold = trainer.impostor_threshold(far) if far else threshold
@@ -54,13 +55,11 @@ def fit(
     builder = Builder(f"head_{stored.version[:6]}/")
     vector = add_features(builder, layer, extraction)
     output, kind = add_head(builder, vector, fitted, matches=bool(far))
-    model.graph.node.extend(builder.nodes)
-    model.graph.initializer.extend(builder.weights)
-    prune(model, [output])
+    extend(model, builder, output)
 
     picked = np.unique(np.linspace(0, len(images) - 1, _CHECKED_IMAGES).astype(int))
     batch = _prepare(base, [images[index] for index in picked])
-    raw = Runner(model).run_fixed(base.input.name, batch, base.input.batch)
+    raw = Runner(model).run_fixed(batch, base.input.batch)
     made = {name for node in model.graph.node for name in node.output}
     layers = {name: entry for name, entry in base.layers.items() if entry.tensor in made}
     source = {"name": stored.name, "format": f"{head.head} head", "pictures": len(images)}

@@ -16,7 +16,7 @@ def describe_input(graph: onnx.GraphProto, layout: InputLayout | None, size: Siz
     value = graph.input[0]
     shape = declared_shape(value)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
-    if not shape or not 2 <= len(shape) <= 4:
+    if not shape or not 2 <= len(shape) <= 5:
         raise InvalidInput(f"the input {value.name} has the shape {shape}, which is not a batch of images")
     sides: Shape
     if len(shape) == 2:
@@ -26,9 +26,11 @@ def describe_input(graph: onnx.GraphProto, layout: InputLayout | None, size: Siz
             raise InvalidInput(f"the input {value.name} has the shape {shape}, with no batch axis")
         layout, channels, sides = "NHW", 1, shape[1:]
     else:
-        layout = layout or _four_axes(graph, shape)
-        declared, sides = (shape[1], shape[2:]) if layout == "NCHW" else (shape[3], shape[1:3])
-        channels = declared or (1 if gray else 3)
+        layout = layout or _find_channels(graph, shape)
+        if len(shape) == 5:
+            layout = "NCDHW" if layout.startswith("NC") else "NDHWC"
+        declared, sides = (shape[1], shape[2:]) if layout.startswith("NC") else (shape[-1], shape[1:-1])
+        channels = declared or (1 if gray or len(shape) == 5 else 3)
     fixed = sides if all(sides) else None
     return {
         "name": value.name,
@@ -40,9 +42,9 @@ def describe_input(graph: onnx.GraphProto, layout: InputLayout | None, size: Siz
     }
 
 
-def _four_axes(graph: onnx.GraphProto, shape: Shape) -> InputLayout:
+def _find_channels(graph: onnx.GraphProto, shape: Shape) -> InputLayout:
     users = {node.op_type for node in graph.node if graph.input[0].name in node.input[:1]}
-    first, last = (side is not None and side <= 4 for side in (shape[1], shape[3]))
+    first, last = (side is not None and side <= 4 for side in (shape[1], shape[-1]))
     if "Conv" in users or (first and not last):
         return "NCHW"
     if last and not first:

@@ -1,6 +1,7 @@
 """Checking that a converted graph gives what its source gives."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,50 +13,57 @@ from tileloom.core.model.manifest import Input
 from tileloom.core.model.tensors import to_input, with_batch_axis
 from tileloom.core.transforms.preprocess import Preprocessor
 from tileloom.core.transforms.steps import resize
-from tileloom.core.types import Array, Size
+from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput
 
-
-def make_probes(preprocess: Preprocessor, spec: Input, size: Size) -> Array:
-    """Four seeded pictures, from blotches to fine noise, as the model would be given them."""
-    rng = np.random.default_rng(0)
-    noise = [rng.integers(0, 256, (cells, cells, spec.channels), np.uint8) for cells in (4, 12, 40, 200)]
-    large = (2 * max(size),) * 2  # Leaves room for a crop.
-    pictures = [resize(preprocess(Pixels(resize(pixels, large))), size) for pixels in noise]
-    return to_input(np.stack(pictures), spec)
+LARGE_INPUT = 2**22
+"""Past so many pixels or voxels, one input may take gigabytes to run."""
+_ARRANGING = ("axes", "bands", "crop", "orient", "pad", "resize", "spacing", "trim")
 
 
-def _one_then_the_rest(run: Callable[[Array], Array], probes: Array) -> Array:
-    return np.concatenate([with_batch_axis(run(part), len(part)) for part in (probes[:1], probes[1:])])
+def noise_image(height: int, width: int, channels: int, cells: int) -> Array:
+    """Seeded 8-bit blotches, so many to a side."""
+    return resize(np.random.default_rng(cells).integers(0, 256, (cells, cells, channels), np.uint8), (height, width))
+
+
+def make_probes(steps: Sequence[str], spec: Input, size: Sequence[int]) -> Array:
+    """Four images, from blotches to fine noise and one of them dark, with the values that the steps give."""
+    preprocess = Preprocessor([step for step in steps if not step.lower().startswith(_ARRANGING)], spec.channels)
+    styles = [(12, 1), (4, 1), (40, 6), (200, 1)][: 1 if math.prod(size) > LARGE_INPUT else None]
+    images = [noise_image(math.prod(size[:-1]), size[-1], spec.channels, cells) // dim for cells, dim in styles]
+    return to_input(np.stack([preprocess(Pixels(image)).reshape(*size, -1) for image in images]), spec)
+
+
+def one_by_one(run: Callable[[Array], Array], inputs: Array) -> Array:
+    return np.concatenate([with_batch_axis(run(single[None]), 1) for single in inputs])
 
 
 @dataclass(frozen=True)
 class Parity:
-    """The source's outputs for some probes, run as a batch of one and a batch of the rest."""
+    """The source's output for each of some probes, run alone."""
 
     probes: Array
     expected: Array
 
     @classmethod
     def of(cls, reference: Callable[[Array], Array], probes: Array) -> "Parity":
-        return cls(probes, _one_then_the_rest(reference, probes))
+        return cls(probes, one_by_one(reference, probes))
 
     def check(self, model: onnx.ModelProto, batch: int | None) -> float:
         """The largest difference from the source. A mismatch is an error."""
-        runner, name = Runner(model), model.graph.input[0].name
-        if batch:
-            found = runner.run_fixed(name, self.probes, batch)
-        else:
-            found = _one_then_the_rest(lambda part: runner.run({name: part})[0], self.probes)
+        found = Runner(model).run_alone(self.probes, batch)
         if found.shape != self.expected.shape:
             raise InvalidInput(
                 f"the converted model gives the shape {found.shape}, and its source {self.expected.shape}"
             )
-        difference = float(np.abs(found.astype(np.float64) - self.expected).max())
-        half = np.float16 in (found.dtype, self.probes.dtype)
-        allowed = (2e-2 if half else 1e-3) * float(np.abs(self.expected).max())
+        difference, allowed = float(np.abs(found.astype(np.float64) - self.expected).max()), self.allowed(1e-3)
         if not difference <= allowed:
             raise InvalidInput(
                 f"the converted model differs from its source by {difference:.3g}, where {allowed:.3g} is allowed"
             )
         return difference
+
+    def allowed(self, share: float) -> float:
+        """That share of the largest output, or 2% of it in float16."""
+        half = np.float16 in (self.expected.dtype, self.probes.dtype)
+        return (2e-2 if half else share) * float(np.abs(self.expected).max())

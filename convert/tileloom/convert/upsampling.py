@@ -5,6 +5,8 @@ same sums are a 2x2 convolution of the coarse map for each of the four pixel pha
 transposed convolution, plus a 3x3 convolution of the other map. That is 4 products where there were 9.
 """
 
+import math
+
 import numpy as np
 import onnx
 
@@ -17,6 +19,20 @@ from tileloom.core.types import Array
 _TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
 
 
+_LEAST_SAVING = 0.1
+"""The share of all multiplications that the rewrite must save, to pay for the slower transposed kernel."""
+
+
+def _multiplications(graph: onnx.GraphProto, shapes: dict[str, tuple[int, ...]]) -> int:
+    """Each weight is used once for each pixel of a convolution's output, or of a transposed one's input."""
+    return sum(
+        math.prod(shapes[node.input[1]])
+        * math.prod(shapes[node.output[0] if node.op_type == "Conv" else node.input[0]][2:])
+        for node in graph.node
+        if node.op_type in ("Conv", "ConvTranspose")
+    )
+
+
 def _is_plain_3x3(node: onnx.NodeProto, kernel: Array) -> bool:
     same = attribute(node, "pads") == [1] * 4 or attribute(node, "auto_pad", b"").startswith(b"SAME")
     plain = all(attribute(node, name, [1, 1]) == [1, 1] for name in ("strides", "dilations"))
@@ -24,7 +40,9 @@ def _is_plain_3x3(node: onnx.NodeProto, kernel: Array) -> bool:
 
 
 def convolve_before_enlarging(original: onnx.ModelProto, example: Array) -> onnx.ModelProto | None:
-    """The rewritten graph, or None if the pattern does not occur."""
+    """The rewritten graph, or None if the pattern does not occur or would save little."""
+    if example.ndim > 4 or all(node.op_type != "Resize" for node in original.graph.node):
+        return None
     model = copy_model(original)
     graph, shapes, made = model.graph, observe_shapes(original, example), producers(original.graph)
 
@@ -35,6 +53,7 @@ def convolve_before_enlarging(original: onnx.ModelProto, example: Array) -> onnx
         return node.input[0] if np.divide(shapes[tensor], shapes[node.input[0]]).tolist() == [1, 1, 2, 2] else None
 
     nodes: list[onnx.NodeProto] = []
+    saved = 0
     for node in original.graph.node:
         kernel = constant(graph, node.input[1]) if node.op_type == "Conv" else None
         join = made.get(node.input[0]) if kernel is not None else None
@@ -49,6 +68,7 @@ def convolve_before_enlarging(original: onnx.ModelProto, example: Array) -> onnx
         for part, piece in sorted(zip(parts, pieces, strict=True), key=lambda pair: bool(coarse_map(pair[0]))):
             if coarse := coarse_map(part):
                 wide = np.einsum("ay,bx,oiyx->ioab", _TAPS, _TAPS, piece)
+                saved += piece.size * math.prod(shapes[part][2:]) * 5 // 9
                 terms.append(builder.add("ConvTranspose", coarse, wide, *bias, strides=[2, 2], pads=[1] * 4))
             else:
                 terms.append(builder.add("Conv", part, piece, *bias, pads=[1] * 4))
@@ -57,7 +77,7 @@ def convolve_before_enlarging(original: onnx.ModelProto, example: Array) -> onnx
         builder.nodes[-1].output[0] = node.output[0]
         nodes += builder.nodes
         graph.initializer.extend(builder.weights)
-    if len(nodes) == len(graph.node):
+    if not saved or saved < _LEAST_SAVING * _multiplications(graph, shapes):
         return None
     del graph.node[:]
     graph.node.extend(nodes)

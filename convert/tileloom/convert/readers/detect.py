@@ -5,28 +5,62 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tileloom.convert.readers import estimators, keras1, keras_models, onnx_file, tf_files, torch_models
+from tileloom.convert.readers import (
+    estimators,
+    huggingface,
+    keras1,
+    keras_models,
+    onnx_file,
+    tf_files,
+    torch_builders,
+    torch_models,
+)
 from tileloom.convert.readers.source import ReadOptions, Source
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound
 
 _FORMATS = (
     ".onnx, .h5, .hdf5, .keras, .json with --weights, a SavedModel, a frozen .pb, a TF1 checkpoint, "
-    "keras:NAME or timm:NAME"
+    ".pt, .pth, .pt2, .pkl, .joblib, hf:NAME, timm:NAME, torchvision:NAME, keras:NAME or py:MODULE_OR_FILE:CALLABLE"
 )
+_LIBRARIES = {
+    "hf": huggingface.read_transformers,
+    "keras": keras_models.read_application,
+    "timm": torch_builders.read_timm,
+    "torchvision": torch_builders.read_torchvision,
+}
+_SCHEMES = _LIBRARIES | {"py": torch_builders.read_callable}
+_TORCH_FILES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", ".torchscript", ".ts", ".jit", ".tar")
+
+
+def brings_steps(source: Any) -> bool:
+    """Whether a source has preprocessing of its own."""
+    return isinstance(source, str | os.PathLike) and (
+        str(source).partition(":")[0] in _LIBRARIES or _is_transformers(Path(source))
+    )
+
+
+def _is_transformers(path: Path) -> bool:
+    return ((path / "config.json").is_file() and any(path.glob("*.safetensors"))) or (
+        path / "pytorch_model.bin"
+    ).is_file()
 
 
 def read_source(source: Any, options: ReadOptions) -> Source:
     if not isinstance(source, str | os.PathLike):
         return _read_object(source, options)
     scheme, _, name = str(source).partition(":")
-    if scheme == "keras" and name:
-        return keras_models.read_application(name, options)
-    if scheme == "timm" and name:
-        return torch_models.read_timm(name, options)
+    if scheme in _SCHEMES and name:
+        return _SCHEMES[scheme](name, options)
     path = Path(source)
     suffix = path.suffix.lower()
+    if _is_transformers(path):
+        return huggingface.read_transformers(str(path), options)
+    if options.args is not None:
+        raise InvalidSettings(f"--args goes with py:, torchvision:, timm: and hf: sources, not with {path.name}")
     if options.weights and suffix not in (".json", ".h5", ".hdf5", ".keras"):
-        raise InvalidSettings(f"--weights goes with a Keras model, keras:NAME or timm:NAME, not with {path.name}")
+        raise InvalidSettings(
+            f"--weights goes with a Keras model or a named network, such as py:, not with {path.name}"
+        )
     if tf_files.is_tensorflow(path):
         return tf_files.read_tensorflow(path, options)
     if not path.exists():
@@ -37,10 +71,11 @@ def read_source(source: Any, options: ReadOptions) -> Source:
         return keras_models.read_archive(path, options)
     if suffix in (".json", ".h5", ".hdf5"):
         return _read_keras(path, options)
-    if suffix in (".pkl", ".pickle", ".joblib", ".pt", ".pth"):
+    if suffix in _TORCH_FILES:
+        return torch_models.read_file(path, options)
+    if suffix in (".pkl", ".pickle", ".joblib"):
         options.require_code_allowed(f"{path.name} is a pickle, and loading one")
-        load = torch_models.unpickle if suffix in (".pt", ".pth") else estimators.unpickle
-        return _read_object(load(path), options)
+        return _read_object(estimators.unpickle(path), options)
     raise InvalidInput(f"cannot tell what kind of model {path} is; convert reads {_FORMATS}")
 
 

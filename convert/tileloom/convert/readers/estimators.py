@@ -30,4 +30,4 @@ def read_estimator(estimator: Any, options: ReadOptions) -> Source:
     )
     prune(graph, [graph.graph.output[-1].name])
     labels = [str(label) for label in estimator.classes_] if options.task == "classify" else []
-    return Source("scikit-learn", graph, getattr(estimator, method), labels=labels)
+    return Source("scikit-learn", graph, getattr(estimator, method), labels=labels, kind="probabilities")

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tileloom.convert.labels import distinct
-from tileloom.convert.readers.source import ReadOptions, Source, choose, import_extra
+from tileloom.convert.readers.source import TENSORFLOW_RESIZE, ReadOptions, Source, choose, import_extra, normalize_step
 from tileloom.convert.readers.tf_graph import freeze, tensorflow, to_onnx
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings
@@ -88,8 +88,7 @@ def _steps_of(preprocess: Any) -> list[str]:
     slopes = (np.array(primaries) - black) / 255
     std = 1 / slopes.sum(axis=0)
     mean = -black * std
-    texts = ["/".join(f"{value + 0:.6g}" for value in values) for values in (mean, std)]
-    return ["bgr" if slopes[0, 2] else "rgb", f"normalize={texts[0]}:{texts[1]}"]
+    return ["8bit", "bgr" if slopes[0, 2] else "rgb", normalize_step(mean, std)]
 
 
 def _leaves(model: Any) -> Iterator[Any]:
@@ -168,4 +167,4 @@ def read_model(model: Any, options: ReadOptions) -> Source:
     graph = to_onnx(frozen.graph.as_graph_def(), frozen.inputs[0].name, output, layers)
     first = any(getattr(layer, "data_format", None) == "channels_first" for layer in _leaves(model))
     version = 2 if any(kind.__module__.startswith("tf_keras") for kind in type(model).__mro__) else 3
-    return Source(f"Keras {version}", graph, reference, layers, None if first else "NHWC")
+    return Source(f"Keras {version}", graph, reference, layers, None if first else "NHWC", resize=TENSORFLOW_RESIZE)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tileloom.convert.readers.source import ReadOptions, Source, choose
+from tileloom.convert.readers.source import TENSORFLOW_RESIZE, ReadOptions, Source, choose
 from tileloom.convert.readers.tf_graph import freeze, tensorflow, to_onnx
 from tileloom.convert.readers.tf_nodes import (
     find_input,
@@ -98,7 +98,7 @@ def _read_saved_model(folder: Path, options: ReadOptions) -> Source:
     def reference(batch: Any, keep_alive: Any = loaded) -> Any:
         return np.asarray(function(**{next(iter(specs)): tf.constant(batch)})[key])
 
-    return Source(read.format, read.graph, reference, read.layers, read.layout)
+    return Source(read.format, read.graph, reference, read.layers, read.layout, resize=TENSORFLOW_RESIZE)
 
 
 def _read_session(name: str, session: Any, options: ReadOptions) -> Source:
@@ -120,4 +120,6 @@ def _read_session(name: str, session: Any, options: ReadOptions) -> Source:
         filled = [np.repeat(image[None], size, axis=0) for image in batch]
         return np.concatenate([session.run(output, {source: same, **feed})[:1] for same in filled])
 
-    return Source(name, to_onnx(graph_def, source.name, output.name, layers), reference, layers)
+    return Source(
+        name, to_onnx(graph_def, source.name, output.name, layers), reference, layers, resize=TENSORFLOW_RESIZE
+    )

@@ -5,7 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from tileloom.convert.readers.source import OPSET, import_extra
 from tileloom.wire.errors import InvalidInput, listing
@@ -25,6 +27,18 @@ def freeze(function: Any) -> Any:
     return convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
 
 
+def _spell_out_erfc(graph: onnx.GraphProto) -> None:
+    """TensorFlow's GELU uses erfc(x), which ONNX lacks. It is 1 - erf(x)."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Erfc":
+            source, result = node.input[0], node.output[0]
+            one, typed, erf = (f"{result}/{part}" for part in ("one", "typed_one", "erf"))
+            graph.initializer.append(numpy_helper.from_array(np.array(1, np.float32), one))
+            node.CopyFrom(helper.make_node("Sub", [typed, erf], [result]))
+            graph.node.insert(index, helper.make_node("Erf", [source], [erf]))
+            graph.node.insert(index, helper.make_node("CastLike", [one, source], [typed]))
+
+
 def to_onnx(graph_def: Any, source: str, output: str, layers: Mapping[str, str]) -> onnx.ModelProto:
     """The layers' tensors are converted as outputs too, which keeps their names and axis order."""
     tf2onnx = import_extra("tf2onnx", "convert")
@@ -32,6 +46,7 @@ def to_onnx(graph_def: Any, source: str, output: str, layers: Mapping[str, str])
     outputs = list(dict.fromkeys([output, *layers.values()]))
     with tensorflow().device("/cpu:0"):
         model, _ = tf2onnx.convert.from_graph_def(graph_def, input_names=[source], output_names=outputs, opset=OPSET)
+    _spell_out_erfc(model.graph)
     unmatched = {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)}
     if unmatched:
         raise InvalidInput(f"ONNX has no counterpart of the TensorFlow operations {listing(sorted(unmatched))}")

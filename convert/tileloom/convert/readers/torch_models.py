@@ -1,89 +1,136 @@
-"""torch modules, and timm's models from Hugging Face."""
+"""torch modules: live, pickled, in TorchScript, or exported."""
 
 import contextlib
 import copy
 import io
 import logging
-import math
-import sys
 import warnings
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tileloom.convert.labels import distinct
-from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose, import_extra
+import onnx
+
+from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose, import_extra, import_torch
+from tileloom.convert.readers.torch_weights import is_torchscript, read_weights
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
-
-def _torch() -> Any:
-    if "tensorflow" in sys.modules:
-        # Each bundles LLVM, and importing triton after TensorFlow crashes the process. Export does not need it.
-        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
-    return import_extra("torch", "torch")
+_BUILDERS = "py:MODULE_OR_FILE:CALLABLE, torchvision:NAME, timm:NAME or hf:NAME"
 
 
-def unpickle(path: Path) -> Any:
-    return _torch().load(path, map_location="cpu", weights_only=False)
+def read_file(path: Path, options: ReadOptions) -> Source:
+    torch = import_torch()
+    if path.suffix == ".pt2":
+        options.require_code_allowed(f"{path.name} holds pickles, and loading one")
+        return _read_exported(torch.export.load(path), options)
+    if is_torchscript(path):
+        options.require_code_allowed(f"{path.name} is a TorchScript program, which")
+        return read_module(torch.jit.load(path, map_location="cpu"), options)
+    if read_weights(path):
+        raise InvalidSettings(
+            f"{path.name} holds weights, which do not say what the network is; "
+            f"name the network as {_BUILDERS}, and add --weights {path}"
+        )
+    options.require_code_allowed(f"{path.name} is a pickle, and loading one")
+    module = torch.load(path, map_location="cpu", weights_only=False)
+    if not isinstance(module, torch.nn.Module):
+        raise InvalidInput(f"{path.name} holds a {type(module).__name__}, which is not a torch module")
+    return read_module(module, options)
 
 
-def read_timm(name: str, options: ReadOptions) -> Source:
-    _torch()
-    timm = import_extra("timm", "torch")
-    settings: dict[str, Any] = {"num_classes": 0} if options.task == "embed" else {}
-    if options.weights:
-        settings["pretrained_cfg_overlay"] = {"file": str(options.weights), "custom_load": False}
-    model = timm.create_model(name, pretrained=True, **settings)
-    config = timm.data.resolve_model_data_config(model)
-    channels, height, width = config["input_size"]
-    larger = [math.floor(side / config["crop_pct"]) for side in (height, width)]
-    squash = config["crop_mode"] == "squash" or height != width
-    resize = f"resize={larger[0]}x{larger[1]}" if squash else f"resize-short={larger[0]}"
-    mean, std = ("/".join(map(str, config[key])) for key in ("mean", "std"))
-    steps = [
-        f"{resize}:{config['interpolation']}",
-        f"crop={height}x{width}",
-        "rescale",
-        f"normalize={mean}:{std}",
-    ]
-    labels = model.pretrained_cfg.get("label_names") or []
-    if not labels and not options.weights and (subset := timm.data.infer_imagenet_subset(model)):
-        info = timm.data.ImageNetInfo(subset)
-        labels = [info.index_to_description(index).split(",")[0] for index in range(info.num_classes())]
-    source = read_module(model, replace(options, size=options.size or (height, width), gray=channels == 1))
-    return replace(source, format="timm", preprocess=steps, labels=distinct(labels) if options.task != "embed" else ())
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    import_extra("onnxscript", "torch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _without_paths(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter notes stack traces, and with them the paths of this machine."""
+    entries: list[Any] = [model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer]
+    for entry in entries:
+        del entry.metadata_props[:]
+        entry.ClearField("doc_string")
+    return model
+
+
+def _outputs(result: Any) -> dict[str, Any]:
+    """A module's tensors by their keys or places."""
+    tensor = import_torch().Tensor
+    result = [result] if isinstance(result, tensor) else result
+    entries = result.items() if isinstance(result, Mapping) else enumerate(result)
+    return {str(key): value for key, value in entries if isinstance(value, tensor)}
+
+
+def _pick(outputs: Mapping[str, Any], wanted: str | None) -> str:
+    return choose({name: tuple(value.shape) for name, value in outputs.items()}, wanted, "output")
+
+
+def _read_exported(program: Any, options: ReadOptions) -> Source:
+    torch, module = import_torch(), program.module()
+    (example, *others), keywords = program.example_inputs
+    if others or keywords:
+        raise InvalidInput("the exported program has several inputs, and only one image can be given")
+    if any(node.args[-1] is True for node in program.graph.nodes if "dropout" in str(node.target)) or any(
+        node.args[5] is True for node in program.graph.nodes if str(node.target) == "aten.batch_norm.default"
+    ):
+        raise InvalidInput("the program was exported in training mode; call model.eval() before torch.export.export")
+    with torch.no_grad():
+        outputs = _outputs(module(example))
+    wanted = _pick(outputs, options.output)
+    with _quietly():
+        graph = torch.onnx.export(program, opset_version=OPSET).model_proto
+    chosen = graph.graph.output.pop(list(outputs).index(wanted))
+    graph.graph.output.insert(0, chosen)
+
+    def reference(single: Array) -> Any:
+        with torch.no_grad():  # Its guards may hold it to the example's batch size.
+            batch = torch.from_numpy(single.repeat(len(example), axis=0))
+            return _outputs(module(batch))[wanted].numpy()[:1]
+
+    return Source("torch.export", _without_paths(graph), reference, layout="NCHW", size=tuple(example.shape[2:]))
+
+
+def _example(module: Any, options: ReadOptions) -> Any:
+    """A batch of two blank images, with the channels and axes of the module's first convolution."""
+    torch = import_torch()
+    convolutions = (torch.nn.Conv2d, torch.nn.Conv3d)
+    first = next((child for child in module.modules() if isinstance(child, convolutions)), None)
+    kernel = first.weight if first else next((weight for weight in module.parameters() if weight.ndim > 3), None)
+    size = options.size_on(2 if kernel is None else kernel.ndim - 2)
+    if not size:
+        raise InvalidSettings("a torch module does not declare its input; give the size with a `resize=HxW` step")
+    channels = first.in_channels if first else (1 if options.gray else 3) if kernel is None else kernel.shape[1]
+    return torch.zeros(2, channels, *size)
 
 
 def read_module(module: Any, options: ReadOptions) -> Source:
-    torch = _torch()
-    import_extra("onnxscript", "torch")
-    if not options.size:
-        raise InvalidSettings("a torch module does not declare its input; give the size with --tile or a `resize` step")
-    module = copy.deepcopy(module).cpu().eval()
+    torch = import_torch()
+    module = copy.deepcopy(module.module if isinstance(module, torch.nn.DataParallel) else module).cpu().float().eval()
+    scripted, segments = isinstance(module, torch.jit.ScriptModule), options.task.startswith("segment")
     recorded: dict[str, list[Any]] = defaultdict(list)
 
     def record(name: str, output: Any) -> None:
         if isinstance(output, torch.Tensor):
             recorded[name].append(output.clone())  # The next layer may work in place.
 
-    for name, child in list(module.named_modules())[1:]:
-        child.register_forward_hook(lambda _module, _inputs, output, name=name: record(name, output))
+    for name, child in () if scripted else list(module.named_modules())[1:]:
+        if not segments or name == options.output:
+            child.register_forward_hook(lambda _module, _inputs, output, name=name: record(name, output))
 
     def run(batch: Any) -> tuple[Any, dict[str, Any]]:
         recorded.clear()
-        result = module(batch)
+        outputs = _outputs(module(batch))
         layers = {name: calls[0] for name, calls in recorded.items() if len(calls) == 1}
         recorded.clear()
-        if options.output in layers:
+        if options.output in layers and options.output not in outputs:
             return layers[options.output], layers
-        if isinstance(result, torch.Tensor):
-            result = [result]
-        outputs = {
-            str(key): value for key, value in (result.items() if isinstance(result, dict) else enumerate(result))
-        }
-        return outputs[choose({n: tuple(v.shape) for n, v in outputs.items()}, options.output, "output")], layers
+        return outputs[_pick(outputs, options.output)], layers
 
     class Tapped(torch.nn.Module):  # type: ignore[name-defined,misc]
         def __init__(self) -> None:
@@ -94,36 +141,27 @@ def read_module(module: Any, options: ReadOptions) -> Source:
             output, layers = run(image)
             return output.clone(), *layers.values()
 
-    weight = next(module.parameters(), torch.zeros(1))
-    first = next((child for child in module.modules() if isinstance(child, torch.nn.Conv2d)), None)
-    channels = first.in_channels if first else 1 if options.gray else 3
-    example = torch.zeros(2, channels, *options.size, dtype=weight.dtype)
+    example = _example(module, options)
     with torch.no_grad():
         try:
-            names = list(run(example)[1])
+            layers = {name: f"layer/{name}" for name in run(example[:1])[1]}
         except RuntimeError as error:
             raise InvalidInput(f"the module cannot run an input of {tuple(example.shape[1:])}: {error}") from None
-    free = torch.export.Dim.AUTO
-    layers = {name: f"layer/{name}" for name in names}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            Tapped().eval(),
-            (example,),
-            input_names=["image"],
-            output_names=["output", *layers.values()],
-            dynamic_shapes=[{0: free, 2: free, 3: free} if options.task == "segment" else {0: free}],
-            opset_version=OPSET,
-            dynamo=True,
-        )
+    free = [0, *range(2, example.ndim)] if segments else [0]
+    names = {"input_names": ["image"], "output_names": ["output", *layers.values()], "opset_version": OPSET}
+    with _quietly():
+        if scripted:  # Only the older exporter reads TorchScript.
+            file, axes = io.BytesIO(), {"image": {axis: f"axis{axis}" for axis in free}}
+            traced = torch.jit.trace(Tapped().eval(), example, check_trace=False)
+            torch.onnx.export(traced, (example,), file, dynamic_axes=axes, dynamo=False, **names)
+            graph = onnx.load_from_string(file.getvalue())
+        else:
+            shapes = [dict.fromkeys(free, torch.export.Dim.AUTO)]
+            graph = torch.onnx.export(Tapped().eval(), (example,), dynamic_shapes=shapes, **names).model_proto
 
     def reference(batch: Array) -> Any:
         with torch.no_grad():
             return run(torch.from_numpy(batch.copy()))[0].numpy()
 
-    graph = program.model_proto
-    # The exporter notes stack traces, and with them the paths of this machine.
-    for entry in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.initializer):
-        del entry.metadata_props[:]
-    return Source("torch", graph, reference, layers, "NCHW")
+    source = Source("torch", _without_paths(graph), reference, layers, "NCHW", size=tuple(example.shape[2:]))
+    return replace(source, format="TorchScript") if scripted else source

@@ -4,11 +4,15 @@ import hashlib
 import math
 import shutil
 import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tileloom.core.model.manifest import Manifest, dump_manifest, edit_manifest, parse_manifest
+from tileloom.core.outputs import check_not_inputs, replacing
+from tileloom.core.outputs.locks import locked
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound
 
 if TYPE_CHECKING:
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 GRAPH_FILE = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
 MANIFEST_FILE = "model.toml"
+_FILES = (GRAPH_FILE, WEIGHTS_FILE, MANIFEST_FILE)
 LARGEST_INLINE_BYTES = 2**30
 """Weights past this size go in a file of their own, well before protobuf's bound of 2 GB."""
 
@@ -102,10 +107,13 @@ def weight_bytes(model: "onnx.ModelProto") -> int:
     return sum(count * dtype.itemsize for count, dtype in sizes)
 
 
-def check_destination(folder: Path, force: bool) -> None:
+def check_destination(folder: Path, force: bool, inputs: Sequence[Path] = ()) -> None:
+    """Refuse to replace a model unasked, and ever to replace the files that the new one is made from."""
+    files = [folder / name for name in _FILES]
     if folder.exists() and not folder.is_dir():
         raise InvalidSettings(f"{folder} is a file, and a model is a folder")
-    if not force and any((folder / name).exists() for name in (GRAPH_FILE, WEIGHTS_FILE, MANIFEST_FILE)):
+    check_not_inputs(inputs, files)
+    if not force and any(path.exists() for path in files):
         raise InvalidSettings(f"{folder} already holds a model; choose another --out, or replace it with --force")
 
 
@@ -113,28 +121,24 @@ def write_model(folder: Path, manifest: Manifest, graph: "onnx.ModelProto") -> N
     """Write beside the folder first and then rename, so that a failure leaves nothing half written."""
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
-    try:
-        staged = scratch / "model"
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
+        staged = Path(scratch, "model")
         staged.mkdir()
         path = save_graph(graph, staged)
         source = manifest.source | {"sha256": _hash_graph(path, path.read_bytes()).hexdigest()}
         (staged / MANIFEST_FILE).write_bytes(dump_manifest(manifest.model_copy(update={"source": source})))
-        if folder.exists():  # Whatever else the folder holds stays.
-            for name in (WEIGHTS_FILE, GRAPH_FILE, MANIFEST_FILE):
-                if (staged / name).exists():
-                    (staged / name).replace(folder / name)
-                else:
-                    (folder / name).unlink(missing_ok=True)
-        else:
+        if not folder.exists():
             staged.rename(folder)
-    finally:
-        shutil.rmtree(scratch)
+            return
+        with locked(folder), ExitStack() as files:  # Whatever else the folder holds stays.
+            for path in sorted(staged.iterdir()):
+                shutil.move(path, files.enter_context(replacing(folder / path.name)))
+        if weight_bytes(graph) <= LARGEST_INLINE_BYTES:
+            (folder / WEIGHTS_FILE).unlink(missing_ok=True)
 
 
 def update_manifest(folder: Path, tables: dict[str, dict[str, Any]]) -> None:
     edited = edit_manifest((folder / MANIFEST_FILE).read_bytes(), tables)
     parse_manifest(edited, model_name(folder))
-    staged = folder / f".{MANIFEST_FILE}"
-    staged.write_bytes(edited)
-    staged.replace(folder / MANIFEST_FILE)
+    with replacing(folder / MANIFEST_FILE) as partial:
+        partial.write_bytes(edited)

@@ -149,7 +149,7 @@ class Manifest(Table):
 
     def preprocessor(self) -> Preprocessor:
         size: Size | None = None if self.segments else self.input.size
-        return Preprocessor(self.preprocess, self.input.channels, size)
+        return Preprocessor(self.preprocess, self.input.channels, size, self.input.axes, self.format)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -177,8 +177,10 @@ class Manifest(Table):
             raise ValueError("`crop` would leave part of the mask without a result; use `resize`, or tiles")
         if "flatten" in steps and self.input.layout != "flat":
             raise ValueError(f"`flatten` is for a model with a flat input, and this one takes {self.input.layout}")
-        if self.input.dtype == "uint8" and steps & {"rescale", "normalize"}:
-            raise ValueError("the model takes uint8 pixels, which `rescale` or `normalize` would destroy")
+        if self.input.dtype == "uint8" and (
+            lossy := steps & {"rescale", "normalize", "raw", "window", "percentile", "zscore"}
+        ):
+            raise ValueError(f"the model takes uint8 pixels, which cannot hold what `{min(lossy)}` gives")
         return self
 
     def _check_geometry(self) -> None:
