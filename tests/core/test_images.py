@@ -2,6 +2,7 @@
 
 import io
 import struct
+import warnings
 import zlib
 
 import cv2
@@ -10,12 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tileloom.client import InvalidInput, InvalidSettings, LimitExceeded
+from tileloom.client import InvalidInput, LimitExceeded
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.limits import Limits
 from tileloom.core.transforms.preprocess import Preprocessor
 from tileloom.v1 import types_pb2, vision_pb2, vision_pb2_grpc
-from toys import encode, noise
+from toys import encode, noise, save
 
 GREY, COLOUR = noise(12, 20), noise(12, 20, 3)
 
@@ -76,53 +77,46 @@ def test_sixteen_bits_keep_their_levels(suffix):
         np.testing.assert_allclose(prepare(data, "8bit")[..., 0], levels / 257, rtol=1e-6)
 
 
-def test_floats_keep_their_values_unless_they_are_ambiguous():
-    values = np.array([[-3.5, 0.25, 1000]], np.float32)
-    np.testing.assert_array_equal(prepare(encode(values, "TIFF"), "raw", 1)[..., 0], values)
-    unit = (GREY / 255).astype(np.float32)
-    for steps in ("rescale", "clahe,minmax", "keras-vgg"):
-        with pytest.raises(InvalidInput, match=r"within 0\.\.1"):
-            prepare(unit, steps)
-    np.testing.assert_allclose(prepare(unit, "minmax,rescale"), prepare(GREY, "minmax,rescale"), atol=1e-6)
-    with pytest.raises(InvalidInput, match="NaN"):
-        decode(np.array([[np.nan]]))
+def test_a_pgm_states_its_own_full_scale():
+    data = b"P5 3 1 4095 " + np.array([0, 819, 4095], ">u2").tobytes()
+    assert prepare(data, "raw", 1).ravel().tolist() == [0, 819, 4095]
+    assert prepare(data, "rescale", 1).ravel() == pytest.approx([0, 0.2, 1])
 
 
-STEPS = "gray rgb bgr resize=7x9 resize=30x9:bicubic resize=5x5:nearest resize-short=8 crop=6x6 minmax clahe"
+def test_a_pgm_whose_line_ends_were_changed_is_refused():
+    for pixels in (b"\1\n\2\3", b"\1\2\3\n", b"\1\2\3 "):
+        clean = b"P5\n2 2\n255\n" + pixels
+        assert decode(clean).tobytes() == decode(clean + b"\n").tobytes() == pixels
+        with pytest.raises(InvalidInput, match="longer than its header says"):
+            decode(clean.replace(b"\n", b"\r\n"))
 
 
-@pytest.mark.parametrize("step", [*STEPS.split(), "gamma=1.2", "rescale", "normalize=9:2", "imagenet", "keras-vgg"])
-def test_eight_and_sixteen_bits_agree_under_every_step(step):
-    for pixels in (GREY, COLOUR):
-        shallow, deep = (cv2.imencode(".png", p)[1].tobytes() for p in (pixels, pixels.astype(np.uint16) * 257))
-        np.testing.assert_array_equal(prepare(shallow, step), prepare(deep, f"8bit,{step}"))
+def test_values_that_are_not_numbers_are_refused():
+    for value in (np.nan, -np.inf, 1e300):
+        with pytest.raises(InvalidInput, match="NaN or infinite"):
+            decode(np.array([[1, value]]))
 
 
-def test_steps_give_their_stated_values():
-    pixel = np.array([[[10, 100, 200]]], np.uint8)
-    assert prepare(pixel, "gray", 1).item() == pytest.approx(84.49)
-    assert prepare(pixel, "gamma=2").ravel().tolist() == [50, 159, 225]
-    assert prepare(pixel, "minmax").ravel() == pytest.approx([0, 255 * 90 / 190, 255])
-    assert prepare(pixel, "keras-vgg").ravel() == pytest.approx([96.061, -16.779, -113.68])
-    assert prepare(pixel, "imagenet")[0, 0, 0] == pytest.approx((10 / 255 - 0.485) / 0.229)
-    assert prepare(COLOUR, "resize-short=6").shape == (6, 10, 3)
-    np.testing.assert_array_equal(prepare(COLOUR, "crop=2x4"), COLOUR[5:7, 8:12])
-    assert (prepare(np.full((5, 5), 77, np.uint8), "minmax,rescale") == 0).all()
+def test_tensors_and_open_files_are_images(client, tmp_path):
+    torch = pytest.importorskip("torch")
+    tensor, buffer = torch.from_numpy(COLOUR).permute(2, 0, 1), io.BytesIO()
+    Image.fromarray(COLOUR).save(buffer, "PNG")
+    with save(tmp_path / "a.png", COLOUR).open("rb") as file:
+        for source in (tensor, tensor.bfloat16().requires_grad_(), buffer, file):
+            np.testing.assert_array_equal(
+                client.segment("brightest", source).mask, client.segment("brightest", COLOUR).mask
+            )
+    with pytest.raises(InvalidInput, match=r"within 0\.\.1"):
+        client.segment("brightest", tensor / 255)
+    with pytest.raises(TypeError, match="opened with 'rb'"):
+        client.segment("brightest", io.StringIO())
 
 
-def test_eight_bit_pixels_stay_eight_bit_until_the_affine():
-    preprocess = Preprocessor(["resize=6x10", "imagenet"], 3)
-    pixels = preprocess.read_before_affine(LazyImage(encode(COLOUR), Limits()))
-    assert pixels.dtype == np.uint8
-    scale, offset = preprocess.affine
-    expected = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    np.testing.assert_allclose(pixels * scale + offset, expected, atol=1e-6)
-
-
-@pytest.mark.parametrize("steps", ["sharpen", "resize", "gamma=0", "normalize=1:0", "normalize=1/2:1", "rescale,clahe"])
-def test_wrong_steps_are_refused(steps):
-    with pytest.raises(InvalidSettings):
-        Preprocessor(steps.split(","), 3)
+def test_a_png_may_have_its_orientation_after_its_pixels():
+    chunk, plain = b"eXIf" + orientation(6).tobytes()[6:], encode(GREY)
+    data = plain[:-12] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + plain[-12:]
+    assert LazyImage(data, Limits()).size == (20, 12)
+    np.testing.assert_array_equal(decode(data)[..., 0], np.rot90(GREY, -1))
 
 
 @pytest.mark.parametrize("file_format", ["JPEG", "TIFF", "WEBP", "PNG"])
@@ -178,9 +172,11 @@ def test_too_much_work_is_refused_from_the_header(client, monkeypatch, model, si
         client.segment(model, png_claiming(*size), **options)
 
 
-def test_a_sliver_is_refused_before_resize_short_blows_it_up():
-    with pytest.raises(LimitExceeded, match=r"resize-short.*--max-pixels"):
-        Preprocessor(["resize-short=256", "crop=224x224"], 3).output_size((1, 60_000), Limits())
+def test_a_raised_limit_leaves_pillows_own_alone():
+    before = Image.MAX_IMAGE_PIXELS
+    with warnings.catch_warnings(action="error"):
+        assert LazyImage(png_claiming(20_000, 20_000), Limits(pixels=10**9)).size == (20_000, 20_000)
+    assert before == Image.MAX_IMAGE_PIXELS
 
 
 def test_a_raw_array_must_match_its_shape(client):

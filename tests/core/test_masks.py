@@ -1,10 +1,14 @@
 """Masks as users have them."""
 
+import io
+
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 
-from tileloom.client import Example, InvalidInput
+from tileloom.client import Example, InvalidInput, InvalidSettings
+from tileloom.core.io.label_maps import map_labels, parse_label_map
 from tileloom.core.io.masks import read_mask
 from tileloom.core.limits import Limits
 from toys import encode, noise, paletted
@@ -18,7 +22,18 @@ def read(data, classes=2, ignore=None):
     return read_mask(data, "mask", classes, Limits(), None, ignore)
 
 
+def tiff(values, **options):
+    buffer = io.BytesIO()
+    tifffile.imwrite(buffer, values, **options)
+    return buffer.getvalue()
+
+
+INVERTED = np.outer([1, 1, 1], np.arange(255, -1, -1))
 BINARY_FORMS = {
+    "tifffile's bool": lambda ids: tiff(ids > 0),
+    "imagej white is zero": lambda ids: tiff(ids * 255, imagej=True, photometric="miniswhite"),
+    "imagej inverted table": lambda ids: tiff(ids * 255, imagej=True, colormap=(INVERTED * 256).astype(np.uint16)),
+    "pgm of two levels": lambda ids: b"P5 64 64 1 " + ids.tobytes(),
     "0/1": lambda ids: encode(ids),
     "0/255": lambda ids: encode(ids * 255),
     "0/1 gif": lambda ids: encode(ids, "GIF"),
@@ -106,3 +121,92 @@ def test_scores_outside_the_unit_range_are_refused(client):
     examples = [Example(prediction=scores, truth=DISC) for scores in (DISC * 8.0 - 4, DISC * np.nan)]
     errors = [row["error"] for row in client.evaluate(None, examples, task="segment", labels=["a", "b"]).failed]
     assert "from -4 to 4" in errors[0] and "NaN" in errors[1]
+
+
+def mapped(data, text, labels=("sky", "road", "car"), ignore=None):
+    """Class ids, with -1 where ignored."""
+    mask = read_mask(data, "mask", len(labels), Limits(), None, ignore, parse_label_map(text, labels))
+    return mask.ids if mask.ignored is None else np.where(mask.ignored, -1, mask.ids.astype(int))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        encode(paletted(DISC, [(255, 255, 255), (0, 0, 0)])),
+        encode(paletted(DISC, [(255, 0, 0), (0, 0, 0)]), "GIF"),
+        encode(paletted(DISC * 255, INVERTED.T)),
+        tiff(DISC > 0, metadata=None),
+        tiff(DISC * 255, photometric="miniswhite", metadata=None),
+    ],
+    ids=["white first", "red first", "imagej's png", "fax", "white is zero"],
+)
+def test_values_and_colours_that_disagree_are_asked_about_and_the_advice_works(data):
+    with pytest.raises(InvalidInput, match="disagree") as refusal:
+        read(data)
+    by_values, by_colours = str(refusal.value).split("'")[1::2]
+    np.testing.assert_array_equal(mapped(data, by_values, ["a", "b"]), DISC)
+    np.testing.assert_array_equal(mapped(data, by_colours, ["a", "b"]), 1 - DISC)
+
+
+COLOURS = np.array([(128, 128, 128), (128, 64, 128), (0, 0, 142)], np.uint8)
+CVAT = "\ufeff# label:color_rgb:parts:actions\r\nsky:128,128,128::\r\nroad:128,64,128::\r\ncar:0,0,142::\r\n"
+
+
+@pytest.mark.parametrize(
+    "text", ["#808080=sky, #804080=road,#00008E=2", CVAT, "128 128 128\tsky\n128 64 128\t\troad\n0 0 142 car"]
+)
+def test_colours_are_mapped(text):
+    for image in (COLOURS[THREE], paletted(2 - THREE, COLOURS[::-1]), Image.fromarray(COLOURS[THREE]).convert("RGBA")):
+        np.testing.assert_array_equal(mapped(encode(image), text), THREE)
+    assert map_labels(CVAT) == ("sky", "road", "car")
+
+
+@pytest.mark.parametrize(
+    ("values", "text", "expected"),
+    [
+        ([23, 7, 4], "7=road,23=sky,26=car,*=ignore", [0, 1, -1]),
+        ([0, 1, 3], "0=ignore\n# The rest count from 1.\n1..3=0..2", [-1, 0, 2]),
+        ([0, 26001, 26002], "0=sky,26000..26999=car", [0, 2, 2]),
+        ([0, -5, 2**30], "0=sky,*=car", [0, 2, 2]),
+    ],
+)
+def test_values_are_mapped(values, text, expected):
+    stored = np.array(values)[THREE]
+    forms = [stored, stored * 1.0, tiff(stored.astype(np.int32))]
+    if max(values) < 256:
+        grey = stored.astype(np.uint8)
+        forms += [
+            encode(grey),
+            encode(grey, "GIF"),
+            encode(np.dstack([grey] * 3)),
+            encode(paletted(grey, noise(256, 3))),
+        ]
+    for data in forms:
+        np.testing.assert_array_equal(mapped(data, text), np.array(expected)[THREE])
+
+
+def test_several_values_and_classes_can_be_ignored():
+    stored = np.array([1, 254, 255], np.uint8)[THREE]
+    np.testing.assert_array_equal(read(stored, 3, ignore=[254, 255]).ignored, THREE > 0)
+    np.testing.assert_array_equal(mapped(stored, "1=car,254=sky", ignore=[0, 255]), np.where(THREE, -1, 2))
+
+
+def test_a_mask_that_its_map_does_not_fit_is_an_error():
+    for data, text, message in (
+        (THREE, "0=sky,1=road", "holds 2, which"),
+        (encode(COLOURS[THREE]), "#808080=sky", "#00008e, #804080"),
+        (encode(COLOURS[THREE]), "1=road,*=sky", "names only numbers"),
+        (encode(COLOURS[THREE], "JPEG"), "#808080=sky,*=road", "with loss"),
+        (THREE / 2, "0=sky,*=road", "whole numbers"),
+        (encode(paletted(DISC, [(1, 1, 1), (0, 0, 0)])), "0=sky,1=road", "fits both"),
+    ):
+        with pytest.raises(InvalidInput, match=message):
+            mapped(data, text)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "sky", "0=cloud", "0=3", "0=sky,0=car", "#fff=sky", "1..3=0..1", "0..999999999=sky"]
+)
+def test_a_wrong_map_is_refused(text):
+    with pytest.raises(InvalidSettings, match="label map"):
+        parse_label_map(text, ["sky", "road", "car"])

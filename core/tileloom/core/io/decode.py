@@ -17,6 +17,7 @@ from tileloom.wire.errors import InvalidInput
 DECODING_BYTES = 20
 """About how many bytes a pixel of up to three channels takes while it is decoded and preprocessed."""
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _READ_BY_THE_CLIENT = "which the Python client and the command line read, and send as an array"
 _OTHER_FORMATS = {
@@ -88,7 +89,7 @@ class LazyImage:
         with decoding("image", self._limits):
             pixels = self._source.read_pixels(raw, shortcut)
         values = pixels.values
-        if values.dtype.kind == "f" and not max(-float(values.min()), float(values.max())) <= np.finfo(np.float32).max:
+        if values.dtype.kind == "f" and not max(-float(values.min()), float(values.max())) <= _LARGEST_FLOAT32:
             raise InvalidInput("the image holds NaN or infinite values")
         if (
             values.shape[-1] == channels

@@ -53,7 +53,11 @@ def read_mask(
     if size:
         stored = align(stored, source.geometry, size, geometry, what)
     stored = np.ascontiguousarray(stored.view(np.uint8) if stored.dtype == bool else stored)
+    is_gif = isinstance(data, bytes) and data.startswith(b"GIF")
     if label_map:
+        if is_gif and palette is not None and not np.ptp(palette, axis=1).any():
+            # GIF has no grey mode, so its writers put the levels in a palette, under indices of their own.
+            stored, palette = palette[:, 0][stored], None
         if source.lossy:
             raise InvalidInput(
                 f"the {what} is compressed with loss, which changes values; save it as PNG from the original"
@@ -61,7 +65,6 @@ def read_mask(
         ids = map_mask(stored, palette, label_map, [value for value in ignoring if value not in range(classes)], what)
         mask = _ignoring(ids, [IGNORED, *(value for value in ignoring if value in range(classes))])
     elif palette is not None:
-        is_gif = isinstance(data, bytes) and data.startswith(b"GIF")
         mask = _from_palette(narrow(stored[..., 0]), palette, is_gif, what, classes, ignoring)
     else:
         mask = _from_levels(
