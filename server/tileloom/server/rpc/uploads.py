@@ -7,6 +7,7 @@ import psutil
 
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, overloaded
+from tileloom.server.scheduling.heap import trim_heap
 from tileloom.wire.errors import InvalidInput, TileloomError
 from tileloom.wire.status import SIZE_KEY
 
@@ -38,11 +39,15 @@ class Uploads:
         if not isinstance(data, bytes):
             raise InvalidInput("the call ended without a whole request")
         reservation.request = REQUEST_COPIES * len(data)
+        if len(data) > reservation.size:
+            reservation.settle(len(data))  # It is here already, even if the call now has to wait.
+        if self._admission.is_large(reservation.request):
+            await asyncio.to_thread(trim_heap)  # The pieces in which it arrived.
         await reservation.grow(reservation.request)
         return data
 
     async def _read_watched(self, context: Any) -> Any:
-        """Give up on a long upload if the process grows by more than is free meanwhile. The oldest may go on."""
+        """Give up on a long upload if the process grows by more than is free meanwhile. The oldest goes last."""
         loop, admission = asyncio.get_running_loop(), self._admission
         refusal: TileloomError = overloaded("memory")
         before = 0
@@ -55,7 +60,8 @@ class Uploads:
                 before = resident
                 self._watched.append(timeout)
             oldest = self._watched[0] is timeout
-            room = admission.total if oldest else (admission.total - admission.used) // REQUEST_COPIES // 2
+            free = max(admission.total - admission.used, admission.total // 8)
+            room = free if oldest else free // 8
             if resident - before <= room:
                 timer = loop.call_later(_WATCH_SECONDS, watch)
                 return

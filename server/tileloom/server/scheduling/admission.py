@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from typing import Self, TypeVar
 
 from tileloom.core.limits import Limits
+from tileloom.server.scheduling.heap import trim_heap
 from tileloom.wire.errors import Overloaded
 
 R = TypeVar("R")
@@ -164,7 +165,12 @@ class Admission:
                 self.queue.remove(reservation)
                 self._serve()
 
+    def is_large(self, size: int) -> bool:
+        return size >= max(self.total // 8, 2**24)
+
     def resize(self, reservation: Reservation, size: int) -> None:
+        if self.is_large(reservation.size - size):
+            asyncio.get_running_loop().run_in_executor(None, trim_heap)
         self._set_size(reservation, size)
         if self.queue:
             self._serve()
