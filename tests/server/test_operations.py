@@ -227,6 +227,7 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, cores):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
+    monkeypatch.delenv("TILELOOM_THREADS", raising=False)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     assert count_cores(tmp_path) == cores
     monkeypatch.setenv("TILELOOM_THREADS", "5")

@@ -11,6 +11,7 @@ from tileloom.wire.errors import Unavailable
 
 _OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.use_local_subchannel_pool", 1),  # Or channels to one address would share a connection.
     ("grpc.max_receive_message_length", -1),
     # With no deadline, only pings tell a long call from a frozen server. These three add up to under 20 s.
     ("grpc.keepalive_time_ms", 10_000),

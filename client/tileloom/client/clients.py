@@ -1,19 +1,23 @@
 """The blocking and the asynchronous client. Their methods are written once, in calls.py and evaluation.py."""
 
 import asyncio
+import itertools
+import os
 import time
+import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
-from tileloom.client import calls, evaluation
+from tileloom.client import calls, evaluation, local
 from tileloom.client.channel import Security, open_channel
 from tileloom.client.replicas import spread
 from tileloom.client.report.result import Report
 from tileloom.client.retry import Retry
 from tileloom.v1 import vision_pb2_grpc
 from tileloom.wire.access import File
+from tileloom.wire.settings import Precision, check_count
 from tileloom.wire.status import SIZE_KEY, from_status
 
 P = ParamSpec("P")
@@ -33,6 +37,7 @@ class _Connection:
         *,
         timeout: float | None = None,
         patience: float = 60,
+        connections: int = 1,
         token: str | None = None,
         ca: File = None,
         cert: File = None,
@@ -42,21 +47,39 @@ class _Connection:
 
         The timeout, in seconds, is for each call; there is none by default, as a large image takes minutes.
         A call that an overloaded server turns away is sent again for up to `patience` seconds.
+        Calls take turns over so many `connections`: each reaches only one of a server's workers.
         """
         self.address, self.timeout, self.patience = address, timeout, patience
         self._addresses = [address] if address.startswith("unix:") else [part.strip() for part in address.split(",")]
         self._security = Security(token, ca, cert, key)
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._channel = open_channel(self._grpc, self._addresses, self._security)
-        self._stub: Any = vision_pb2_grpc.VisionServiceStub(self._channel)
+        check_count("connections", connections)
+        self._channels = [open_channel(self._grpc, self._addresses, self._security) for _ in range(connections)]
+        self._stubs: Iterator[Any] = itertools.cycle(list(map(vision_pb2_grpc.VisionServiceStub, self._channels)))
+        self._on_close: Callable[[], object] = lambda: None
+
+    @classmethod
+    def local(
+        cls,
+        models: str | os.PathLike[str] | None = None,
+        *,
+        device: str = "auto",
+        precision: Precision | None = None,
+        timeout: float | None = None,
+    ) -> Self:
+        """A client of a server that runs inside this process, until the client is closed."""
+        address, stop = local.start(models, device, precision)
+        client = cls(address, timeout=timeout)
+        client._on_close = weakref.finalize(client, stop)
+        return client
 
     def _start(self, method: str, request: Any, timeout: float | None) -> Any:
         size = request.ByteSize()
         metadata = (*self._metadata, (SIZE_KEY, str(size))) if size >= _STATED_BYTES else self._metadata
-        return getattr(self._stub, method)(request, timeout=timeout, metadata=metadata)
+        return getattr(next(self._stubs), method)(request, timeout=timeout, metadata=metadata)
 
     def _stream(self, requests: Iterator[Any]) -> Iterator[Any]:
-        stream = self._stub.Evaluate(requests, timeout=self.timeout, metadata=self._metadata)
+        stream = next(self._stubs).Evaluate(requests, timeout=self.timeout, metadata=self._metadata)
         try:
             yield from stream
         except grpc.RpcError as failure:
@@ -114,7 +137,12 @@ def _awaitable_stream(
 ) -> Callable[Concatenate[_Connection, P], Coroutine[Any, Any, Report]]:
     async def method(self: _Connection, /, *arguments: P.args, **options: P.kwargs) -> Report:
         # An evaluation reads files as it goes, so it runs in a thread. Closing its channel cancels it.
-        with Client(self.address, timeout=self.timeout, patience=self.patience, **vars(self._security)) as client:
+        settings: dict[str, Any] = {
+            "timeout": self.timeout,
+            "patience": self.patience,
+            "connections": len(self._channels),
+        }
+        with Client(self.address, **settings | vars(self._security)) as client:
             return await asyncio.to_thread(client._evaluate, build(*arguments, **options))
 
     return _like(build, method)
@@ -134,7 +162,9 @@ class Client(_Connection):
     evaluate = _blocking_stream(evaluation.evaluate)
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
+        self._on_close()
 
     def __enter__(self) -> Self:
         return self
@@ -157,7 +187,9 @@ class AsyncClient(_Connection):
     evaluate = _awaitable_stream(evaluation.evaluate)
 
     async def close(self) -> None:
-        await self._channel.close()
+        for channel in self._channels:
+            await channel.close()
+        await asyncio.to_thread(self._on_close)
 
     async def __aenter__(self) -> Self:
         return self

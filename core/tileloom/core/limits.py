@@ -33,6 +33,12 @@ def count_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def set_threads(count: int) -> None:
+    """For a server's own process and its workers. BLAS, OpenMP and OpenCV read these as they are imported."""
+    for variable in ("TILELOOM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        os.environ[variable] = str(count)
+
+
 def _whole_number(variable: str, text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise InvalidSettings(f"{variable} must be a whole number above 0; got {text!r}")

@@ -5,5 +5,16 @@ from tileloom.core.model.folder import update_manifest
 from tileloom.server.app import ServerSettings, embedded, in_background, serve
 from tileloom.server.monitoring.logs import log_as_json
 from tileloom.server.rpc.access import Access
+from tileloom.server.workers import serve_workers
 
-__all__ = ["Access", "Limits", "ServerSettings", "embedded", "in_background", "log_as_json", "serve", "update_manifest"]
+__all__ = [
+    "Access",
+    "Limits",
+    "ServerSettings",
+    "embedded",
+    "in_background",
+    "log_as_json",
+    "serve",
+    "serve_workers",
+    "update_manifest",
+]

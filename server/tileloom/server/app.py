@@ -8,13 +8,14 @@ import re
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import uvloop
+from prometheus_client import CollectorRegistry
 
 from tileloom.core.limits import Limits
 from tileloom.server.monitoring.metrics import Metrics
@@ -28,6 +29,9 @@ from tileloom.server.scheduling.engine import Engine
 from tileloom.wire.settings import Precision
 
 log = logging.getLogger(__name__)
+
+Supervisor = Callable[[CollectorRegistry, Probes], AbstractContextManager[None]]
+"""For one worker of several: what takes its metrics and probes, in place of a port."""
 
 
 @dataclass(frozen=True)
@@ -72,26 +76,31 @@ async def _follow_folders(registry: Registry, seconds: float, listener: Listener
             await listener.set_serving(probes.ready)
 
 
-async def _run(settings: ServerSettings, stop: asyncio.Event, started: Future[str]) -> None:
+async def _run(
+    settings: ServerSettings, stop: asyncio.Event, started: Future[str], supervisor: Supervisor | None = None
+) -> None:
     metrics, probes = Metrics(), Probes()
     async with AsyncExitStack() as stack:
         # This port comes first, so that probes can tell a server that is warming up from a dead one.
-        plain = settings.metrics_listen and stack.enter_context(
-            plain_port(settings.metrics_listen, metrics.registry, probes)
-        )
+        plain = None
+        if supervisor:
+            stack.enter_context(supervisor(metrics.registry, probes))
+        elif settings.metrics_listen:
+            plain = stack.enter_context(plain_port(settings.metrics_listen, metrics.registry, probes))
         devices = _open_devices(settings, metrics)
         registry = Registry(settings.models, devices, metrics)
         engine = stack.enter_context(closing(Engine(devices, settings.limits, metrics)))
-        listener = Listener(engine, registry, settings.listen, settings.access)
+        listener = Listener(engine, registry, settings.listen, settings.access, shared=bool(supervisor))
         await listener.start()
         stack.push_async_callback(listener.drain, settings.drain_seconds)
         chores = [_follow_folders(registry, settings.reload_seconds, listener, probes)]
-        if plain:
+        if settings.metrics_listen:
             chores.append(follow_utilization(metrics, len(devices), engine.cores, engine.admitted_share))
         for chore in chores:
             stack.callback(asyncio.create_task(chore).cancel)
         probes.ready, address = True, listener.address
-        log.info("listening on %s", address, extra={"fields": {"address": address, "metrics": plain}})
+        if not supervisor:
+            log.info("listening on %s", address, extra={"fields": {"address": address, "metrics": plain}})
         started.set_result(address)
         await stop.wait()
         probes.ready = False
@@ -112,9 +121,8 @@ def _exit_after(seconds: float, status: int) -> threading.Timer:
     return timer
 
 
-def serve(settings: ServerSettings) -> None:
+def serve(settings: ServerSettings, supervisor: Supervisor | None = None) -> None:
     """Serve until SIGINT or SIGTERM, then let the calls in flight finish."""
-
     stop, timers = asyncio.Event(), []
 
     def on_signal() -> None:
@@ -126,7 +134,7 @@ def serve(settings: ServerSettings) -> None:
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
         started = Future[str]()
         started.add_done_callback(_calm_collector)
-        await _run(settings, stop, started)
+        await _run(settings, stop, started, supervisor)
 
     try:
         uvloop.run(main())

@@ -1,6 +1,5 @@
 """`serve` and `models`."""
 
-import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -26,16 +25,6 @@ class LimitOptions:
     max_idle: Annotated[int | None, Option(min=1, help="The seconds that a stream may keep the server waiting.")] = None
 
 
-def _set_threads(threads: int | None) -> None:
-    """BLAS, OpenMP and OpenCV read their variables as they are imported, and would otherwise count the host's cores."""
-    from tileloom.core.limits import count_cores
-
-    if threads:
-        os.environ["TILELOOM_THREADS"] = str(threads)
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
-        os.environ.setdefault(variable, str(count_cores()))
-
-
 def serve(
     limits: LimitOptions,
     models: Annotated[
@@ -48,6 +37,7 @@ def serve(
     threads: Annotated[
         int | None, Option(min=1, help="How many compute at once. Default: the cores, within any CPU quota.")
     ] = None,
+    workers: Annotated[int, Option(min=1, help="Processes that share the port, for many small calls.")] = 1,
     token_file: TokenFile = None,
     cert: Annotated[Path | None, Option(metavar="FILE", help="The server's certificate, for TLS.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
@@ -61,13 +51,19 @@ def serve(
     as_json: Annotated[bool, Option("--json", help="No effect: the log is always JSON.")] = False,
 ) -> None:
     """Serve models over gRPC until stopped."""
-    _set_threads(threads)
+    from tileloom.core.limits import count_cores, set_threads
+
+    set_threads(threads or count_cores())
     server = extras.server()
     server.log_as_json(log_level)
     chosen = server.Limits.from_environment(**{name.removeprefix("max_"): v for name, v in vars(limits).items()})
     access = server.Access(read_token(token_file), cert, key, ca, insecure)
     plain = None if metrics_listen == "off" else metrics_listen
-    server.serve(server.ServerSettings(models, listen, device, chosen, access, precision, plain, reload, drain))
+    settings = server.ServerSettings(models, listen, device, chosen, access, precision, plain, reload, drain)
+    if workers > 1:
+        server.serve_workers(settings, workers, log_level)
+    else:
+        server.serve(settings)
 
 
 def _shape(sides: tuple[int, ...]) -> str:

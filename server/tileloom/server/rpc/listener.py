@@ -37,13 +37,13 @@ class _Health(health.aio.HealthServicer):  # type: ignore[misc]
 
 
 class Listener:
-    def __init__(self, engine: Engine, registry: Registry, address: str, access: Access) -> None:
+    def __init__(self, engine: Engine, registry: Registry, address: str, access: Access, shared: bool) -> None:
         """Binds the address. `self.address` has the real port in place of 0."""
         self._health = _Health()
         self._server = server = grpc.aio.server(
             interceptors=[TokenGuard(access.token, engine.metrics)] if access.token else None,
             options=[
-                ("grpc.so_reuseport", 0),  # Or a second server would share a busy port in silence.
+                ("grpc.so_reuseport", int(shared)),  # On by default, which hides that a port is in use.
                 ("grpc.max_receive_message_length", min(largest_request(engine.limits), LARGEST_MESSAGE)),
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
                 ("grpc.keepalive_permit_without_calls", 1),
