@@ -99,7 +99,7 @@ def test_the_command_survives_a_lost_stream_behind_one_address(cli, replicas, tm
         eventually(lambda: answers(port))
         data = (tmp_path / "images", "--truth", tmp_path / "truth", "--stride", 2)
         ran = cli("evaluate", "conv", *data, "--server", f"127.0.0.1:{port}", "--json", status=1)
-    assert "starts again" in ran.err and ran.json["count"] == 39
+    assert ran.json["count"] == 39
 
 
 def test_counts_of_another_model_are_not_merged(models, tmp_path, monkeypatch):

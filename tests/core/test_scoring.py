@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy import stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from tileloom.client import Example
 from tileloom.core.metrics.curves import areas, best_f1
 from tileloom.core.metrics.histogram import Histogram, merge
-from tileloom.core.metrics.segmentation import PixelCounts, PixelTally
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 seeds = st.integers(0, 10**6)
@@ -119,7 +119,7 @@ def test_classification_agrees_with_scikit_learn(client, seed, classes, count):
         "top_k_accuracy": sk.top_k_accuracy_score(y, p, k=2) if classes > 2 else None,
     }
     for average in ("macro", "weighted"):
-        values = sk.precision_recall_fscore_support(y, called, average=average, zero_division=np.nan)
+        values = sk.precision_recall_fscore_support(y, called, average=average)
         expected |= dict(zip((f"{average}_{name}" for name in ("precision", "recall", "f1")), values, strict=False))
     assert subset(report["metrics"], expected) == approx(expected, abs=1e-5)
     assert report["confusion"] == sk.confusion_matrix(y, called).tolist()
@@ -169,7 +169,7 @@ def test_the_report_does_not_depend_on_how_examples_are_batched(client, monkeypa
         reports.append(client.evaluate("colour", examples).data | {"seconds": 0})
     assert reports[0] == reports[1] == reports[2]
     green = reports[0]["per_class"][1]
-    assert (green["support"], green["precision"], green["recall"], green["f1"]) == (0, None, None, None)
+    assert (green["support"], green["precision"], green["recall"], green["f1"]) == (0, 0, None, 0)
 
 
 def test_the_rule_for_empty_masks(client):
@@ -182,21 +182,23 @@ def test_the_rule_for_empty_masks(client):
     assert (report["metrics"]["roc_auc"], report["curves"]) == (None, [])
 
 
-def test_intervals_match_a_plain_bootstrap_by_image():
+def test_intervals_match_a_plain_bootstrap_by_image(client):
     rng = np.random.default_rng(0)
     truth = rng.random((15, 500)) < 0.2
     scores = sigmoid(rng.normal(size=truth.shape) + truth * rng.uniform(1, 4, (15, 1)) - 1)
-    tally = PixelTally(["no", "yes"])
-    for index in rng.permutation(15):
-        tally.add(index, PixelCounts.of(truth[index], scores[index] >= 0.5, [scores[index]], 2))
-    found = tally.summary(seed=0)["intervals"]
+    examples = [Example(prediction=s[None], truth=t[None]) for s, t in zip(scores, truth, strict=True)]
+
+    def intervals(seed):
+        return client.evaluate(None, examples, task="segment", labels=["no", "yes"], seed=seed).data["intervals"]
+
+    found, tail = intervals(0), stats.norm.sf(np.sqrt(15 / 14) * stats.t.ppf(0.975, 14))
     same_draws = np.random.default_rng(0).integers(0, 15, (1000, 15))
     draws = [(truth[rows].ravel(), scores[rows].ravel()) for rows in same_draws]
     plain = [(sk.roc_auc_score(y, p), 2 * (y & (p >= 0.5)).sum() / (y.sum() + (p >= 0.5).sum())) for y, p in draws]
     for name, values in zip(("roc_auc", "f1"), np.transpose(plain), strict=True):
-        bounds = np.percentile(values, [2.5, 97.5])
+        bounds = np.quantile(values, [tail, 1 - tail])
         assert found[name] == approx(bounds, abs=0.01 * np.ptp(bounds))
-    assert tally.summary(seed=0)["intervals"] == found != tally.summary(seed=1)["intervals"]
+    assert intervals(0) == found != intervals(1)
 
 
 def test_the_interval_of_an_accuracy_has_the_binomial_width(client):
@@ -224,9 +226,8 @@ def test_verification_agrees_with_all_pairs_taken_at_once(client, monkeypatch):
     assert (report["verification"]["genuine"], report["verification"]["impostor"]) == (80, 700)
 
 
-def test_a_perfect_score_on_a_few_images_claims_no_certainty():
-    tally, truth = PixelTally(["no", "yes"]), np.arange(10) < 3
-    for index in range(5):
-        tally.add(index, PixelCounts.of(truth, truth, [truth.astype(np.float32)], 2))
-    summary = tally.summary(seed=0)
-    assert summary["metrics"]["f1"] == 1 and not any(summary["intervals"].values())
+def test_a_perfect_score_on_a_few_images_claims_no_certainty(client):
+    truth = np.eye(4, dtype=bool)
+    examples = [Example(prediction=truth.astype(np.float32), truth=truth)] * 5
+    report = client.evaluate(None, examples, task="segment", labels=["no", "yes"]).data
+    assert report["metrics"]["f1"] == 1 and not any(report["intervals"].values())

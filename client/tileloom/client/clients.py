@@ -12,7 +12,7 @@ import grpc
 
 from tileloom.client import calls, evaluation, local
 from tileloom.client.channel import Security, open_channel
-from tileloom.client.replicas import spread
+from tileloom.client.replicas import run_evaluation
 from tileloom.client.report.result import Report
 from tileloom.client.retry import Retry
 from tileloom.v1 import vision_pb2_grpc
@@ -88,12 +88,7 @@ class _Connection:
             stream.cancel()
 
     def _evaluate(self, exchange: evaluation.Exchange) -> Report:
-        streams = exchange.streams or len(self._addresses)
-        if streams > 1:
-            return spread(self._stream, exchange, streams)
-        for response in self._stream(exchange.requests()):
-            exchange.receive(response)
-        return exchange.finish()
+        return run_evaluation(self._stream, exchange, exchange.streams or len(self._addresses), self.patience)
 
 
 def _like(build: Callable[..., Any], method: F) -> F:

@@ -1,7 +1,6 @@
 """One evaluation over several replicas: streams that count, and then one that merges."""
 
 import itertools
-import random
 import tempfile
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import IO
 
 from tileloom.client.evaluation import Exchange, pack
 from tileloom.client.report.result import Report
+from tileloom.client.retry import Retry
 from tileloom.v1.evaluate_pb2 import EvaluateRequest, EvaluateResponse, Example
 from tileloom.wire.errors import InvalidInput, Overloaded, Unavailable
 from tileloom.wire.messages import evaluate_to_message
@@ -20,12 +20,11 @@ from tileloom.wire.settings import Stage
 Open = Callable[[Iterator[EvaluateRequest]], Iterator[EvaluateResponse]]
 
 _UNANSWERED_MESSAGES = 4
-_ATTEMPTS = 8
 
 
 class _Spread:
-    def __init__(self, open_stream: Open, exchange: Exchange, spool: IO[bytes]) -> None:
-        self._open, self._exchange, self._spool = open_stream, exchange, spool
+    def __init__(self, open_stream: Open, exchange: Exchange, spool: IO[bytes], patience: float) -> None:
+        self._open, self._exchange, self._spool, self._patience = open_stream, exchange, spool, patience
         self._fresh = pack(exchange.examples())
         self._changed = threading.Condition()
         self._places: dict[int, tuple[int, int]] = {}
@@ -37,24 +36,12 @@ class _Spread:
     def _settings(self, stage: Stage) -> EvaluateRequest:
         return EvaluateRequest(settings=evaluate_to_message(replace(self._exchange.settings, stage=stage)))
 
-    def _persist(self, stream: Callable[[], None]) -> None:
-        """Open the stream again after its replica was lost or busy, for as long as anything gets answered."""
-        failures = 0
-        while not self.over:
-            answered = len(self._places)
-            try:
-                return stream()
-            except (Unavailable, Overloaded):
-                failures = 1 if len(self._places) > answered else failures + 1
-                if failures == _ATTEMPTS:
-                    raise
-            time.sleep(0.05 * 2**failures * random.uniform(0.5, 1))
-
     def count(self) -> None:
         unanswered: list[dict[str, Example]] = []
-        self._persist(lambda: self._count_once(unanswered))
+        retry = Retry(self._patience)
+        retry.run(lambda: None if self.over else self._count_once(unanswered, retry))
 
-    def _count_once(self, unanswered: list[dict[str, Example]]) -> None:
+    def _count_once(self, unanswered: list[dict[str, Example]], retry: Retry) -> None:
         """Each entry of `unanswered` is what is left of one message. Those are sent first."""
         alive = True
         again = [EvaluateRequest(examples={"examples": list(left.values())}) for left in unanswered]
@@ -73,6 +60,7 @@ class _Spread:
                 with self._changed:
                     self._keep(response, unanswered)
                     self._changed.notify_all()
+                retry.progressed()
         finally:
             with self._changed:
                 alive = False
@@ -86,13 +74,20 @@ class _Spread:
             raise InvalidInput(f"the replicas serve different models ({', '.join(sorted(self._versions))})")
         for result in response.results.results:
             sent = next(left for left in unanswered if result.id in left).pop(result.id)
-            counted = Example(id=sent.id, truth_labels=sent.truth_labels, group=sent.group, counts=result.counts)
-            data = counted.SerializeToString()
+            for name in ("image", "prediction", "region"):
+                sent.ClearField(name)
+            if len(sent.truth_mask.array.shape) != 1:  # A vector stands for the true labels.
+                sent.ClearField("truth_mask")
+            if result.HasField("counts"):
+                sent.counts.CopyFrom(result.counts)
+            data = sent.SerializeToString()
             self._places[int(sent.id)] = (self._spool.tell(), len(data))
             self._spool.write(data)
             if result.HasField("error"):
                 self._errors[int(sent.id)] = result.error.message
-            self._exchange.announce(int(sent.id), {"error": result.error.message} if result.HasField("error") else {})
+            self._exchange.announce(
+                int(sent.id), {"error": result.error.message} if result.HasField("error") else {}, result
+            )
         unanswered[:] = filter(None, unanswered)
 
     def merge(self) -> None:
@@ -106,19 +101,37 @@ class _Spread:
                 yield Example.FromString(data)
 
         def merge_once() -> None:
+            self._exchange.forget_answers()
+            errors = dict(self._errors)
             for response in self._open(itertools.chain([self._settings("merge")], pack(counted()))):
                 for result in response.results.results:
-                    if int(result.id) in self._errors:
-                        result.error.message = self._errors[int(result.id)]
-                self._exchange.receive(response, announce=False)
+                    if int(result.id) in errors:
+                        result.error.message = errors.pop(int(result.id))
+                self._exchange.receive(response)
 
-        self._persist(merge_once)
+        retry = Retry(self._patience)
+        retry.progressed()
+        retry.run(merge_once)
 
 
-def spread(open_stream: Open, exchange: Exchange, streams: int) -> Report:
+def run_evaluation(open_stream: Open, exchange: Exchange, streams: int, patience: float) -> Report:
+    """A single stream cannot be resumed. If it is lost, the run starts again in stages, which can."""
+    if streams > 1:
+        return _spread(open_stream, exchange, streams, patience)
+    try:
+        for response in open_stream(exchange.requests()):
+            exchange.receive(response)
+    except (Unavailable, Overloaded):
+        if not (fresh := exchange.again()):
+            raise
+        return _spread(open_stream, fresh, 1, patience)
+    return exchange.finish()
+
+
+def _spread(open_stream: Open, exchange: Exchange, streams: int, patience: float) -> Report:
     started = time.perf_counter()
     with tempfile.TemporaryFile() as spool:
-        work, pool = _Spread(open_stream, exchange, spool), ThreadPoolExecutor(streams)
+        work, pool = _Spread(open_stream, exchange, spool, patience), ThreadPoolExecutor(streams)
         try:
             for counter in wait([pool.submit(work.count) for _ in range(streams)], return_when=FIRST_EXCEPTION).done:
                 counter.result()

@@ -51,7 +51,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, settings: _Optional[_Union[EvaluateSettings, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateSettings(_message.Message):
-    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage")
+    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage", "also_ignore", "label_map", "metrics", "tolerance", "targets", "pairs", "states")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,13 @@ class EvaluateSettings(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     CROSS_VALIDATION_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
+    ALSO_IGNORE_FIELD_NUMBER: _ClassVar[int]
+    LABEL_MAP_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    PAIRS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     model: str
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -76,10 +83,27 @@ class EvaluateSettings(_message.Message):
     features: _types_pb2.FeatureSettings
     cross_validation: CrossValidation
     stage: Stage
-    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ...) -> None: ...
+    also_ignore: _containers.RepeatedScalarFieldContainer[str]
+    label_map: str
+    metrics: _containers.RepeatedScalarFieldContainer[str]
+    tolerance: float
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    pairs: _containers.RepeatedCompositeFieldContainer[Pair]
+    states: bool
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ..., also_ignore: _Optional[_Iterable[str]] = ..., label_map: _Optional[str] = ..., metrics: _Optional[_Iterable[str]] = ..., tolerance: _Optional[float] = ..., targets: _Optional[_Iterable[str]] = ..., pairs: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., states: bool = ...) -> None: ...
+
+class Pair(_message.Message):
+    __slots__ = ("first", "second", "same")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    SECOND_FIELD_NUMBER: _ClassVar[int]
+    SAME_FIELD_NUMBER: _ClassVar[int]
+    first: str
+    second: str
+    same: bool
+    def __init__(self, first: _Optional[str] = ..., second: _Optional[str] = ..., same: bool = ...) -> None: ...
 
 class Counts(_message.Message):
-    __slots__ = ("origin", "arrays", "panels")
+    __slots__ = ("origin", "arrays", "panels", "names", "quality")
     class PanelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -90,10 +114,14 @@ class Counts(_message.Message):
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
     PANELS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
     origin: str
     arrays: _containers.RepeatedCompositeFieldContainer[_types_pb2.Array]
     panels: _containers.ScalarMap[str, bytes]
-    def __init__(self, origin: _Optional[str] = ..., arrays: _Optional[_Iterable[_Union[_types_pb2.Array, _Mapping]]] = ..., panels: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    names: _containers.RepeatedScalarFieldContainer[str]
+    quality: float
+    def __init__(self, origin: _Optional[str] = ..., arrays: _Optional[_Iterable[_Union[_types_pb2.Array, _Mapping]]] = ..., panels: _Optional[_Mapping[str, bytes]] = ..., names: _Optional[_Iterable[str]] = ..., quality: _Optional[float] = ...) -> None: ...
 
 class CrossValidation(_message.Message):
     __slots__ = ("head", "hidden", "epochs", "scheme", "folds", "test_share", "shuffle")
@@ -120,7 +148,14 @@ class Examples(_message.Message):
     def __init__(self, examples: _Optional[_Iterable[_Union[Example, _Mapping]]] = ...) -> None: ...
 
 class Example(_message.Message):
-    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group", "counts")
+    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group", "counts", "slices", "part_of", "truth_ids")
+    class SlicesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +164,9 @@ class Example(_message.Message):
     TRUTH_LABELS_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    PART_OF_FIELD_NUMBER: _ClassVar[int]
+    TRUTH_IDS_FIELD_NUMBER: _ClassVar[int]
     id: str
     image: _types_pb2.Image
     prediction: _types_pb2.Image
@@ -137,7 +175,10 @@ class Example(_message.Message):
     truth_labels: _containers.RepeatedScalarFieldContainer[str]
     group: str
     counts: Counts
-    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ...) -> None: ...
+    slices: _containers.ScalarMap[str, str]
+    part_of: str
+    truth_ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., slices: _Optional[_Mapping[str, str]] = ..., part_of: _Optional[str] = ..., truth_ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
     __slots__ = ("results", "report")
@@ -156,21 +197,30 @@ class ItemResults(_message.Message):
     def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., results: _Optional[_Iterable[_Union[ItemResult, _Mapping]]] = ...) -> None: ...
 
 class ItemResult(_message.Message):
-    __slots__ = ("id", "index", "error", "json", "counts")
+    __slots__ = ("id", "index", "error", "json", "counts", "panels")
+    class PanelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     JSON_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
+    PANELS_FIELD_NUMBER: _ClassVar[int]
     id: str
     index: int
     error: _types_pb2.Error
     json: str
     counts: Counts
-    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., json: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ...) -> None: ...
+    panels: _containers.ScalarMap[str, bytes]
+    def __init__(self, id: _Optional[str] = ..., index: _Optional[int] = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., json: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., panels: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("metrics", "json", "pictures")
+    __slots__ = ("metrics", "json", "pictures", "states")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -181,10 +231,12 @@ class Report(_message.Message):
     METRICS_FIELD_NUMBER: _ClassVar[int]
     JSON_FIELD_NUMBER: _ClassVar[int]
     PICTURES_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     metrics: _containers.ScalarMap[str, float]
     json: str
     pictures: _containers.RepeatedCompositeFieldContainer[Picture]
-    def __init__(self, metrics: _Optional[_Mapping[str, float]] = ..., json: _Optional[str] = ..., pictures: _Optional[_Iterable[_Union[Picture, _Mapping]]] = ...) -> None: ...
+    states: bytes
+    def __init__(self, metrics: _Optional[_Mapping[str, float]] = ..., json: _Optional[str] = ..., pictures: _Optional[_Iterable[_Union[Picture, _Mapping]]] = ..., states: _Optional[bytes] = ...) -> None: ...
 
 class Picture(_message.Message):
     __slots__ = ("index", "label", "panels")

@@ -1,5 +1,8 @@
 """Settings that the client states and the server follows. None leaves the choice to the model."""
 
+import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -15,6 +18,7 @@ Pooling = Literal["flatten", "average", "max"]
 Head = Literal["logistic", "mlp", "nearest", "eigenfaces", "fisherfaces"]
 Stage = Literal["count", "merge"]
 Scheme = Literal["kfold", "leave-one-out", "random"]
+ExtraMetric = Literal["hd95", "assd", "surface_dice", "cldice"]
 
 LARGEST_MESSAGE = 2**31 - 2**20
 """Protobuf's own bound, less room for the fields around the payload."""
@@ -120,6 +124,22 @@ class CrossValidation:
             raise InvalidSettings(f"the share to hold out must be between 0 and 1; got {self.test_share}")
 
 
+def parse_metrics(texts: Iterable[str]) -> tuple[str, ...]:
+    """From names, each of which may be several with commas between."""
+    names = (name.strip().lower() for text in texts for name in text.split(","))
+    return tuple(dict.fromkeys("surface_dice" if name == "nsd" else name for name in names if name))
+
+
+def parse_target(text: str) -> tuple[str, float]:
+    """The rate and its wanted value, from "precision=0.95"."""
+    match = re.fullmatch(r"\s*(precision|recall|sensitivity|specificity)\s*>?=\s*(1(?:\.0*)?|0?\.\d+)\s*", text.lower())
+    if not match:
+        raise InvalidSettings(
+            f"a target is precision, recall or specificity, with a value up to 1: precision=0.95; got {text!r}"
+        )
+    return match[1].replace("sensitivity", "recall"), float(match[2])
+
+
 @dataclass(frozen=True)
 class EvaluateSettings:
     """What to score and how. evaluate.proto describes each field."""
@@ -129,13 +149,19 @@ class EvaluateSettings:
     labels: tuple[str, ...] = ()
     tiling: Tiling = Tiling()
     threshold: float | None = None
-    ignore: str | None = None
+    ignore: tuple[str, ...] = ()
     pictures: int = 0
     seed: int = 0
     top_k: int = 5
     features: FeatureSettings = FeatureSettings()
     cross_validation: CrossValidation | None = None
     stage: Stage | None = None
+    label_map: str = ""
+    metrics: tuple[str, ...] = ()
+    tolerance: float | None = None
+    targets: tuple[str, ...] = ()
+    pairs: tuple[tuple[str, str, bool], ...] = ()
+    states: bool = False
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, Task)
@@ -145,3 +171,15 @@ class EvaluateSettings:
         check_count("top-k", self.top_k)
         if len(set(self.labels)) < len(self.labels):
             raise InvalidSettings("two labels have the same name")
+        for metric in self.metrics:
+            check_choice("each of the metrics", metric, ExtraMetric)
+        if self.tolerance is not None and "surface_dice" not in self.metrics:
+            raise InvalidSettings("a tolerance applies to surface_dice; add that to the metrics")
+        if not 0 <= self.surface_tolerance < math.inf:
+            raise InvalidSettings(f"the tolerance is a distance of 0 or more; got {self.tolerance}")
+        for target in self.targets:
+            parse_target(target)
+
+    @property
+    def surface_tolerance(self) -> float:
+        return 1.0 if self.tolerance is None else self.tolerance

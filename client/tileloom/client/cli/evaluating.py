@@ -47,7 +47,7 @@ class TruthOptions:
 
 
 def ignored(reporting: ReportOptions) -> list[str]:
-    return [reporting.ignore] if reporting.ignore else []
+    return reporting.ignore or []
 
 
 def evaluate(

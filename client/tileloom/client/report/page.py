@@ -1,6 +1,7 @@
 """report.html: one page that needs no other file."""
 
 import base64
+import html
 from importlib import resources
 from typing import Any
 
@@ -33,6 +34,12 @@ def _confused_pairs(data: dict[str, Any]) -> list[tuple[str, str, int, float]]:
     ]
 
 
+def in_frame(page: str) -> str:
+    """For a notebook, whose own styles must not mix with the page's."""
+    style = "width: 100%; height: 720px; border: 0"
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
 def render_page(
     data: dict[str, Any], pictures: list[Thumbnail], unscored: list[Thumbnail], plots: dict[str, bytes]
 ) -> str:
@@ -51,7 +58,7 @@ def render_page(
     return template.render(
         data=data,
         title="Cross-validation" if len(data.get("folds", ())) > 1 else names.TITLES[data["task"]],
-        headlines=names.HEADLINES[data["task"]],
+        headlines=names.headlines(data),
         metrics=names.shown_metrics(data),
         plots=plots,
         pairs=_confused_pairs(data) if data["task"] == "classify" else [],

@@ -66,7 +66,9 @@ class Trainer:
         def on_epoch() -> None:
             self.check()
             if watch:
-                history.append({"training": predict(train).brief(), "held_out": predict(held_out).brief()})
+                history.append(
+                    {"training": predict(train).brief(self.labels), "held_out": predict(held_out).brief(self.labels)}
+                )
 
         head.fit(self.features[train], self.truth[train], on_epoch)
         return Tested(predict(held_out), head.matches(self.features[held_out]).astype(np.float32), history)

@@ -1,80 +1,82 @@
-"""95% intervals, by resampling images with replacement.
+"""95% intervals, by resampling groups of items with replacement. An item with no group is a group of its own.
 
-Images fall into a bounded number of groups, and it is the groups that are resampled, so the cost does
-not grow with the data set. Up to GROUPS images, each is a group of its own.
+Past SETS groups, the groups are dealt at random into that many sets, and the sets are resampled, so that the cost
+does not grow with the data set.
 """
+
+import math
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from tileloom.core.metrics.curves import AREAS, areas, binned_areas
-from tileloom.core.metrics.histogram import Histogram
+from tileloom.core.metrics.student import critical_value
 from tileloom.core.types import Array
 
-GROUPS = 256
+SETS = 256
 RESAMPLES = 1000
 _ROUNDING = 1e-12
-# Bin edges, as shares of the positives and of the negatives; closer at the ends, where curves bend.
-_SHARES = (1 - np.cos(np.linspace(0, np.pi, 48))) / 2
 
 
-def group_of(indices: Array) -> Array:
-    """Scatter later images by a hash, since a data set's order usually follows its classes."""
-    mixed = indices.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.where(indices < GROUPS, indices, (mixed >> np.uint64(40)).astype(np.intp) % GROUPS)
+def number_groups(groups: Sequence[str], items: Sequence[int] | None = None) -> Array:
+    """A number for each row: its group's, or its item's where it has no group. By default each row is an item."""
+    numbers: dict[str | int, int] = {}
+    keys = (group or item for group, item in zip(groups, range(len(groups)) if items is None else items, strict=True))
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
 
 
 class Resampler:
-    def __init__(self, groups: int, seed: int) -> None:
-        self._groups = groups
-        draws = np.random.default_rng(seed).integers(0, groups, (RESAMPLES, groups))
-        cells = draws + groups * np.arange(RESAMPLES)[:, None]
-        self._weights = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
+    """Sums over the rows of a table: in draw 0 over the rows as they are, and in each later draw over a resample.
 
-    def sums(self, by_group: Array) -> Array:
-        """(resamples, ...) for (groups, ...)."""
-        return np.tensordot(self._weights, by_group, axes=1)
+    The same groups and seed give the same draws, which pairs the draws of two tables.
+    """
 
-    def areas(
-        self, whole: Histogram, group: Array, keys: Array, negatives: Array, positives: Array
-    ) -> dict[str, Array]:
-        """Each resample's areas, for entries of so many negatives and positives at a key in a group.
+    def __init__(self, groups: Array, seed: int) -> None:
+        distinct, numbers = np.unique(groups, return_inverse=True)
+        rng = np.random.default_rng(seed)
+        self.grouped = len(distinct) < len(groups)
+        self.count = min(len(distinct), SETS)
+        self.sets: Array = numbers if len(distinct) <= SETS else rng.permutation(len(distinct))[numbers] % SETS
+        self._members = [np.flatnonzero(self.sets == number) for number in range(self.count)]
+        draws = rng.integers(0, max(self.count, 1), (RESAMPLES, self.count))
+        cells = draws + self.count * np.arange(RESAMPLES)[:, None]
+        drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
+        self._weights = np.vstack([np.ones(self.count), drawn])
 
-        They are taken on coarse bins, and moved by what those bins change in the whole's own areas.
-        """
-        if not whole.positives.any():
-            return {name: np.full(RESAMPLES, np.nan) for name in AREAS}
-        marks = np.unique([_quantiles(whole.positives), _quantiles(whole.negatives)])
-        edges = np.unique([whole.low[marks], whole.high[marks] + 1])
-        bins = len(edges) + 1
-        cells = group * bins + edges.searchsorted(keys, side="right")
-        tables = [np.bincount(cells, n, self._groups * bins).reshape(-1, bins) for n in (negatives, positives)]
-        filled = (tables[0] + tables[1]).any(axis=0)
-        tables = [table[:, filled] for table in tables]
-        exact, coarse = areas(whole), binned_areas(tables[0].sum(axis=0), tables[1].sum(axis=0), False)
-        drawn = binned_areas(self.sums(tables[0]), self.sums(tables[1]), False)
-        return {name: np.clip(drawn[name] + exact[name] - coarse[name], 0, 1) for name in AREAS}
+    def by_set(self, values: Array) -> Array:
+        """(sets, ...) for (rows, ...)."""
+        sums = [values[rows].sum(axis=0, dtype=float) for rows in self._members]
+        return np.array(sums, float).reshape(self.count, *values.shape[1:])
 
-    def intervals(self, drawn: dict[str, Array]) -> dict[str, list[float] | None]:
-        """Undefined for one image, and for a figure that is undefined in most resamples.
+    def draw(self, by_set: Array) -> Array:
+        """(draws, ...) for (sets, ...)."""
+        return np.tensordot(self._weights, by_set, axes=1)
 
-        Also where resamples do not differ, as with no mistakes: a width of 0 would claim a certainty that is not there.
-        """
-        found: dict[str, list[float] | None] = {}
-        for name, values in drawn.items():
-            defined = values[~np.isnan(values)]
-            enough = self._groups > 1 and len(defined) > RESAMPLES / 2
-            low, high = np.percentile(defined, [2.5, 97.5]).tolist() if enough else (0, 0)
-            found[name] = [low, high] if high - low > _ROUNDING else None
-        return found
+    def sums(self, values: Array) -> Array:
+        """(draws, ...) for (rows, ...)."""
+        return self.draw(self.by_set(values))
 
 
-def _quantiles(counts: Array) -> Array:
-    running = counts.cumsum()
-    found: Array = running.searchsorted(np.maximum(_SHARES * running[-1], min(1, running[-1])))
-    return found
+@cache
+def _tail(sets: int) -> float:
+    """The share of the resamples to leave out on each side.
+
+    Resamples of a few groups vary less than new samples would. Hesterberg's expanded percentile interval makes up
+    for that, by the factor that separates a t interval from a normal one.
+    """
+    reach = math.sqrt(sets / (sets - 1)) * critical_value(sets - 1) if sets > 1 else 0
+    return math.erfc(reach / math.sqrt(2)) / 2
 
 
-def stack_classes(per_class: list[dict[str, Array]]) -> dict[str, Array]:
-    """(..., classes) for each name."""
-    return {name: np.stack([entry[name] for entry in per_class], axis=-1) for name in per_class[0]}
+def percentile_interval(draws: Array, sets: Array | int) -> Array:
+    """(2, ...) for a figure's (draws, ...), to which so many sets contribute.
+
+    NaN for one set, for a figure that is undefined in most resamples, and where the resamples do not differ:
+    a width of 0 would claim a certainty that is not there.
+    """
+    ordered = np.sort(draws[1:], axis=0)
+    defined = np.count_nonzero(~np.isnan(ordered), axis=0)
+    tail = np.array([_tail(count) for count in np.ravel(sets).tolist()]).reshape(np.shape(sets))
+    skipped = np.floor(tail * defined).astype(int)
+    low, high = (np.take_along_axis(ordered, at[None] % RESAMPLES, 0)[0] for at in (skipped, defined - 1 - skipped))
+    return np.where((defined > RESAMPLES / 2) & (np.greater(sets, 1)) & (high - low > _ROUNDING), [low, high], np.nan)

@@ -2,26 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tileloom.core.metrics.bootstrap import Resampler, group_of, stack_classes
-from tileloom.core.metrics.confusion import (
-    class_rates,
-    confusion_matrix,
-    from_totals,
-    headline,
-    mean_defined,
-    ratio,
-    support,
-)
-from tileloom.core.metrics.curves import areas, best_f1, curve_points
+from tileloom.core.decision import Rule, confidence
+from tileloom.core.metrics import verification
+from tileloom.core.metrics.bootstrap import Resampler
+from tileloom.core.metrics.classes import Classes
+from tileloom.core.metrics.confusion import class_rates, from_totals, overall_figures
+from tileloom.core.metrics.curves import class_areas
+from tileloom.core.metrics.estimates import estimate
 from tileloom.core.metrics.histogram import Histogram, to_keys
+from tileloom.core.metrics.report import Figures, ItemKey, Results, Row, Slice, build_report
+from tileloom.core.metrics.table import ItemTable
 from tileloom.core.types import Array
+from tileloom.wire.settings import UNKNOWN, EvaluateSettings
 
 _EPSILON = float(np.finfo(np.float32).eps)
-_MOST_CURVES = 10
 _CALIBRATION_BINS = 10
 
 
@@ -34,19 +31,22 @@ class Predictions:
     """float32, within 0..1."""
     chosen: Array
     multilabel: bool = False
+    hard: bool = False
+    """Whether some predictions are only decisions, whose scores of 0 and 1 mean nothing more."""
 
     @property
     def normalized(self) -> bool:
         """Whether the scores can be read as probabilities."""
-        return self.multilabel or bool(np.allclose(self.scores.sum(axis=1), 1, atol=0.02))
+        return not self.hard and (self.multilabel or bool(np.allclose(self.scores.sum(axis=1), 1, atol=0.02)))
 
     def item_figures(self, top_k: int) -> dict[str, Array]:
         """The figures that are a mean over items, for each item."""
+        undefined = np.full(len(self.truth), np.nan)
         if self.multilabel:
             right = np.where(self.truth, self.scores, 1 - self.scores.astype(np.float64))
             wrong = self.truth != self.chosen
             exact = ~wrong.any(axis=1)
-            loss = _log_loss(right).sum(axis=1)
+            loss = undefined if self.hard else _log_loss(right).sum(axis=1)
             return {
                 "accuracy": exact,
                 "exact_match": exact,
@@ -56,30 +56,20 @@ class Predictions:
         right, classes = self.scores[self.truth][:, None], self.truth.shape[1]
         earlier = np.arange(classes) < self.truth.argmax(axis=1)[:, None]
         rank = ((self.scores > right) | ((self.scores == right) & earlier)).sum(axis=1)
-        undefined = np.full(len(rank), np.nan)
         return {
-            "top_k_accuracy": rank < top_k if top_k < classes else undefined,
+            "top_k_accuracy": rank < top_k if top_k < classes and not self.hard else undefined,
             "log_loss": _log_loss(right[:, 0]) if self.normalized else undefined,
         }
 
-    def class_counts(self, group: Array | None = None) -> Array:
-        """(classes, 4); or with each item's group, numbered from 0 with none empty, (groups, classes, 4)."""
-        flags = (self.truth & self.chosen, self.chosen, self.truth)
-        if group is None:
-            hits, predicted, actual = (flag.sum(axis=0) for flag in flags)
-            return from_totals(hits, predicted, actual, len(self.truth))
-        order, sizes = np.argsort(group), np.bincount(group)
-        hits, predicted, actual = (np.add.reduceat(flag[order], sizes.cumsum() - sizes, dtype=int) for flag in flags)
-        return from_totals(hits, predicted, actual, sizes[:, None])
+    @classmethod
+    def decide(cls, truth: Array, scores: Array, hard: Array, rule: Rule) -> "Predictions":
+        """The rule chooses labels from the scores, but for the rows that are `hard`: decisions already."""
+        scores = scores.astype(np.float32, copy=False)
+        chosen = np.where(hard[:, None], scores > 0, rule.choose(scores)) if hard.any() else rule.choose(scores)
+        return cls(truth, scores, chosen, rule.multilabel, bool(hard.any()))
 
-    def brief(self) -> dict[str, float]:
-        """The few figures that are given for each fold and each epoch."""
-        totals, items = self.class_counts(), self.item_figures(1)
-        figures = headline(class_figures(totals, {}), totals, self.multilabel)
-        figures |= {name: values.mean() for name, values in items.items()}
-        figures["loss"] = figures["cross_entropy" if self.multilabel else "log_loss"]
-        figures["error"] = figures["error_rate"] if self.multilabel else 1 - figures["accuracy"]
-        return {name: float(figures[name]) for name in ("accuracy", "precision", "recall", "f1", "loss", "error")}
+    def take(self, rows: Array) -> "Predictions":
+        return Predictions(self.truth[rows], self.scores[rows], self.chosen[rows], self.multilabel, self.hard)
 
     @classmethod
     def join(cls, parts: Sequence["Predictions"], classes: int, multilabel: bool) -> "Predictions":
@@ -87,38 +77,57 @@ class Predictions:
             np.concatenate([np.empty((0, classes), bool), *(getattr(part, name) for part in parts)])
             for name in ("truth", "scores", "chosen")
         )
-        return cls(truth, scores.astype(np.float32, copy=False), chosen, multilabel)
+        return cls(truth, scores.astype(np.float32, copy=False), chosen, multilabel, any(part.hard for part in parts))
 
-    def confusion(self) -> Array:
-        """With a last column for "unknown" if any item is. Multi-label: summed over labels."""
+    def table(self, classes: Classes, top_k: int) -> ItemTable:
+        scores, truth = (values[:, int(classes.binary) :, None] for values in (self.scores, self.truth))
+        histograms = {} if self.hard else {"keys": to_keys(scores), "negatives": ~truth, "positives": truth}
+        sizes = np.ones(len(truth), np.int64)
+        return ItemTable(sizes, self.truth & self.chosen, self.chosen, self.truth, histograms, self.item_figures(top_k))
+
+    def brief(self, labels: Sequence[str]) -> dict[str, float]:
+        """The few figures that are given for each fold and each epoch."""
+        classes = Classes("multilabel" if self.multilabel else "classify", tuple(labels))
+        hits, predicted, actual = (flags.sum(axis=0) for flags in (self.truth & self.chosen, self.chosen, self.truth))
+        counts = from_totals(hits, predicted, actual, len(self.truth))
+        figures = overall_figures(classes, np.arange(len(classes)), counts, class_rates(counts))
+        figures |= {name: values.mean() for name, values in self.item_figures(1).items()}
+        figures["loss"] = figures["cross_entropy" if self.multilabel else "log_loss"]
+        figures["error"] = figures["error_rate"] if self.multilabel else 1 - figures["accuracy"]
+        return {name: float(figures[name]) for name in ("accuracy", "precision", "recall", "f1", "loss", "error")}
+
+    def predicted_ids(self) -> Array:
+        """For exclusive classes. "Unknown" has the id after the last class's."""
+        return np.asarray(np.where(self.chosen.any(axis=1), self.chosen.argmax(axis=1), self.chosen.shape[1]))
+
+    def qualities(self) -> Array:
+        """For ranking the items: lowest for the most confident mistake."""
+        correct = (self.truth == self.chosen).all(axis=1)
         if self.multilabel:
-            tp, fp, fn, tn = self.class_counts().sum(axis=0)
-            return np.array([[tn, fp], [fn, tp]])
-        classes, known = self.truth.shape[1], self.chosen.any(axis=1)
-        predicted = np.where(known, self.chosen.argmax(axis=1), classes)
-        matrix = confusion_matrix(self.truth.argmax(axis=1), predicted, classes + 1)
-        return matrix[:classes, : classes + (not known.all())]
+            return np.asarray(correct - np.abs(self.truth - self.scores).max(axis=1))
+        return np.asarray(np.where(correct, 1, -1) * confidence(self.scores, self.chosen))
+
+    def rows(self, labels: Sequence[str]) -> list[Row]:
+        """Each item's row of the report."""
+        sides: list[Sequence[object]]
+        if self.multilabel:
+            sides = [
+                [[labels[i] for i in np.flatnonzero(row).tolist()] for row in side]
+                for side in (self.truth, self.chosen)
+            ]
+        else:
+            names = [*labels, UNKNOWN]
+            sides = [[names[i] for i in ids.tolist()] for ids in (self.truth.argmax(axis=1), self.predicted_ids())]
+        sure, correct = confidence(self.scores, self.chosen).tolist(), (self.truth == self.chosen).all(axis=1).tolist()
+        return [
+            {"truth": truth, "label": label, "score": None if self.hard else score, "correct": right}
+            for truth, label, score, right in zip(*sides, sure, correct, strict=True)
+        ]
 
 
 def _log_loss(probabilities: Array) -> Array:
     loss: Array = -np.log(np.clip(probabilities.astype(np.float64), _EPSILON, 1 - _EPSILON))
     return loss
-
-
-def class_figures(totals: Array, found: dict[str, Array]) -> dict[str, Array]:
-    """Rates and areas for each class. A class with no test items is undefined, not zero."""
-    present = support(totals) > 0
-    return {name: np.where(present, v, np.nan) for name, v in (class_rates(totals) | found).items()}
-
-
-def overall_figures(totals: Array, per_class: dict[str, Array], multilabel: bool) -> dict[str, Array]:
-    figures = headline(per_class, totals, multilabel)
-    if not multilabel:
-        figures["balanced_accuracy"] = mean_defined(per_class["recall"])
-    for name in ("precision", "recall", "f1"):
-        figures[f"macro_{name}"] = mean_defined(per_class[name])
-        figures[f"weighted_{name}"] = mean_defined(per_class[name], support(totals))
-    return figures
 
 
 def calibration(predictions: Predictions) -> tuple[float, dict[str, Array] | None]:
@@ -136,62 +145,49 @@ def calibration(predictions: Predictions) -> tuple[float, dict[str, Array] | Non
     return error, {"confidence": stated / count, "accuracy": observed / count, "count": count}
 
 
-def summarize(
-    predictions: Predictions, labels: Sequence[str], top_k: int, seed: int, units: Array | None = None
-) -> dict[str, Any]:
-    """The report's figures. Items of one unit, numbered from 0, are resampled together; by default each alone."""
+def report_predictions(
+    predictions: Predictions,
+    keys: Sequence[ItemKey],
+    settings: EvaluateSettings,
+    threshold: float | None,
+    matches: Array | None = None,
+) -> Results:
+    """With a head's matches, the report has the figures of verification too."""
+    classes = Classes.of(settings)
+    table = predictions.table(classes, settings.top_k)
+
+    def score(rows: Array, resampler: Resampler, scope: Slice | None) -> Figures:
+        own = (predictions.take(rows), table.take(rows)) if scope else (predictions, table)
+        figures = _score(*own, classes, resampler, settings)
+        figures.settings = {"threshold": None if predictions.hard else threshold, "top_k": settings.top_k}
+        if matches is not None:
+            comparisons = verification.against_classes(matches[rows], predictions.truth[rows])
+            metrics, figures.verification = verification.summarize(comparisons)
+            figures.metrics |= {name: value for name, value in metrics.items() if name != "roc_auc"}
+        return figures
+
+    return build_report(settings, classes, keys, score, table)
+
+
+def _score(
+    predictions: Predictions, table: ItemTable, classes: Classes, resampler: Resampler, settings: EvaluateSettings
+) -> Figures:
     truth, scores = predictions.truth, predictions.scores
-    # A model may have a thousand classes, of which a data set shows a few. The rest have no areas.
-    nothing, present = Histogram.empty(), np.asarray(truth.any(axis=0))
-    histograms = [
-        Histogram.of(scores[:, index], truth[:, index], len(scores) + 1) if present[index] else nothing
-        for index in range(len(labels))
-    ]
-    totals, items = predictions.class_counts(), predictions.item_figures(top_k)
-    per_class = class_figures(totals, stack_classes([areas(histogram) for histogram in histograms]))
-    metrics = overall_figures(totals, per_class, predictions.multilabel)
-    metrics |= {name: ratio(values.sum(), len(values)) for name, values in items.items()}
-    error, reliability = calibration(predictions)
-    binary = len(labels) == 2 and not predictions.multilabel
-    if len(labels) > _MOST_CURVES:
-        curves = curve_points("all classes, pooled", Histogram.of(scores.ravel(), truth.ravel()))
+    # A model may have thousands of classes, of which a data set shows a few. The rest have no curves.
+    present = [] if predictions.hard else np.flatnonzero(truth.any(axis=0)).tolist()
+    histograms = {index: Histogram.of(scores[:, index], truth[:, index], len(scores) + 1) for index in present}
+    figures = Figures(**vars(estimate(table, classes, resampler, class_areas(histograms, len(classes)))))
+    figures.metrics["calibration_error"], figures.calibration = calibration(predictions)
+    figures.add_curves(classes, {i: h for i, h in histograms.items() if i in classes.with_scores}, settings.targets)
+    if classes.multilabel:
+        tp, fp, fn, tn = (sum(entry[name] for entry in figures.per_class) for name in ("tp", "fp", "fn", "tn"))
+        figures.confusion = np.array([[tn, fp], [fn, tp]])
     else:
-        curves = [c for i in range(binary, len(labels)) for c in curve_points(labels[i], histograms[i])]
-    units = np.arange(len(truth)) if units is None else units
-    return {
-        "metrics": metrics | {"calibration_error": error},
-        "intervals": _intervals(predictions, histograms, items, units, seed) if len(truth) else {},
-        "confusion": predictions.confusion(),
-        "per_class": [
-            {
-                "label": label,
-                **{name: values[index] for name, values in per_class.items()},
-                "support": support(totals)[index],
-                **dict(zip(("tp", "fp", "fn", "tn"), totals[index], strict=True)),
-            }
-            for index, label in enumerate(labels)
-        ],
-        "best_f1": best_f1(histograms[1]) if binary else None,
-        "curves": curves,
-        "calibration": reliability,
-    }
-
-
-def _intervals(
-    predictions: Predictions, histograms: list[Histogram], items: dict[str, Array], units: Array, seed: int
-) -> dict[str, list[float] | None]:
-    _, group, sizes = np.unique(group_of(units), return_inverse=True, return_counts=True)
-    resampler = Resampler(len(sizes), seed)
-    by_group = predictions.class_counts(group)
-    # Classes that are neither true nor chosen change no figure. Three stay, since two have figures of their own.
-    kept = np.flatnonzero(by_group[..., :3].any(axis=(0, 2)) | (np.arange(len(histograms)) < 3)).tolist()
-    totals, truth = resampler.sums(by_group[:, kept]), predictions.truth
-    binary = len(histograms) == 2 and not predictions.multilabel  # Only the second's areas are reported then.
-    found = [
-        resampler.areas(histograms[i], group, to_keys(predictions.scores[:, i]), ~truth[:, i], truth[:, i])
-        for i in kept[binary:]
-    ] * (1 + binary)
-    drawn = overall_figures(totals, class_figures(totals, stack_classes(found)), predictions.multilabel)
-    for name, values in items.items():
-        drawn[name] = resampler.sums(np.bincount(group, values)) / resampler.sums(sizes)
-    return resampler.intervals(drawn)
+        width = len(classes) + 1
+        cells, counts = np.unique(truth.argmax(axis=1) * width + predictions.predicted_ids(), return_counts=True)
+        figures.add_confusion(classes, cells // width, cells % width, counts)
+    if predictions.hard:
+        figures.notes.append("The predictions are labels without scores, so curves and losses are undefined.")
+    elif not predictions.normalized:
+        figures.notes.append("The scores do not add up to 1, so log loss and calibration are undefined.")
+    return figures

@@ -6,6 +6,7 @@ negatives. Leading axes, such as resamples, carry through every function.
 
 import numpy as np
 
+from tileloom.core.metrics.classes import Classes
 from tileloom.core.types import Array
 
 _CHUNK = 2**22
@@ -24,6 +25,9 @@ def mean_defined(values: Array, weights: Array | float = 1.0) -> Array:
 
 def confusion_matrix(truth: Array, predicted: Array, classes: int) -> Array:
     """Rows are the truth. Both arguments are ids, of one dimension."""
+    if classes == 2:  # Counting is ten times as fast as binning.
+        hits, actual, called = map(np.count_nonzero, (truth & predicted, truth, predicted))
+        return np.array([[len(truth) - actual - called + hits, called - hits], [actual - hits, hits]], np.int64)
     total = np.zeros(classes * classes, np.int64)
     for start in range(0, len(truth), _CHUNK):
         part = slice(start, start + _CHUNK)
@@ -68,9 +72,30 @@ def exclusive_rates(counts: Array) -> dict[str, Array]:
     return {"accuracy": ratio(hits, total), "mcc": ratio(covariance, np.sqrt(np.maximum(spreads, 0)))}
 
 
-def headline(per_class: dict[str, Array], counts: Array, multilabel: bool = False) -> dict[str, Array]:
-    """One figure for each metric: the second class's where there are two, else the mean over classes."""
-    binary = counts.shape[-2] == 2 and not multilabel
-    figures = {name: values[..., 1] if binary else mean_defined(values) for name, values in per_class.items()}
+def occurs(counts: Array) -> Array:
+    """bool (..., classes): whether a class is in the truth or in the predictions."""
+    return np.asarray(counts[..., :3].any(axis=-1))
+
+
+def overall_figures(classes: Classes, ids: Array, counts: Array, per_class: dict[str, Array]) -> dict[str, Array]:
+    """One figure for each metric, from the counts and figures of the classes with these ids.
+
+    It is the second class's where there are two. Else it is the mean over the classes that occur and are not
+    ignored. As in scikit-learn, an undefined precision or recall counts as 0 there, so that a model gains nothing
+    by never predicting a class.
+    """
+    counted = occurs(counts) & classes.counted[ids]
+
+    def mean(name: str, weights: Array | float = 1.0) -> Array:
+        values = per_class[name]
+        return mean_defined(np.nan_to_num(values) if name in ("precision", "recall") else values, counted * weights)
+
+    figures = {name: values[..., 1] if classes.binary else mean(name) for name, values in per_class.items()}
     figures["sensitivity"] = figures["recall"]
-    return figures if multilabel else figures | exclusive_rates(counts)
+    if not classes.multilabel:
+        figures |= exclusive_rates(counts)
+    if classes.task == "classify":
+        figures["balanced_accuracy"] = mean_defined(per_class["recall"], counted)
+    for name in () if classes.segments else ("precision", "recall", "f1"):
+        figures |= {f"macro_{name}": mean(name), f"weighted_{name}": mean(name, support(counts))}
+    return figures | {"macro_iou": mean("iou")}

@@ -10,6 +10,8 @@ from tileloom.core.types import Array
 
 AREAS = ("roc_auc", "pr_auc", "average_precision")
 _POINTS = 200
+_MOST_CURVES = 10
+_ROUNDING = 1e-12
 
 
 def binned_areas(negatives: Array, positives: Array, tied: Array | bool) -> dict[str, Array]:
@@ -73,12 +75,61 @@ def thin(*coordinates: Array) -> Array:
     return np.unique(np.append(picked, len(travelled) - 1))
 
 
-def curve_points(label: str, histogram: Histogram) -> list[dict[str, Any]]:
-    """Both curves, for drawing; nothing where they are undefined."""
-    if not histogram.positives.any() or not histogram.negatives.any():
-        return []
+def _rates(histogram: Histogram) -> dict[str, Array]:
     thresholds, tp, fp = sweep(histogram)
-    columns = {"fpr": fp / fp[-1], "recall": tp / tp[-1], "precision": tp / (tp + fp)}
-    picked = thin(*columns.values())
-    points = {name: values[picked].round(6) for name, values in columns.items()}
-    return [{"label": label, "threshold": thresholds[picked], **points}]
+    return {"threshold": thresholds, "fpr": fp / fp[-1], "recall": tp / tp[-1], "precision": tp / (tp + fp)}
+
+
+def _has_both(histogram: Histogram) -> bool:
+    return bool(histogram.positives.any() and histogram.negatives.any())
+
+
+def operating_point(histogram: Histogram, metric: str, least: float) -> dict[str, float | None]:
+    """The threshold at which a rate reaches a wanted value at the least cost, with the rates that it gives.
+
+    For recall that is the highest such threshold; for precision and specificity, the one with the most recall.
+    """
+    names = ("threshold", "precision", "recall", "specificity")
+    if not _has_both(histogram):
+        return dict.fromkeys(names)
+    rates = _rates(histogram)
+    rates["specificity"] = 1 - rates["fpr"]
+    reached = np.flatnonzero(rates[metric] >= least - _ROUNDING)
+    if not len(reached):
+        return dict.fromkeys(names)
+    best = reached[0 if metric == "recall" else rates["recall"][reached].argmax()]
+    return {name: float(rates[name][best]) for name in names}
+
+
+def curve_points(histograms: dict[str, Histogram]) -> list[dict[str, Any]]:
+    """Both curves of each class for which they are defined, with their areas. Many classes give one mean curve."""
+    defined = {label: histogram for label, histogram in histograms.items() if _has_both(histogram)}
+    if len(defined) > _MOST_CURVES:
+        return [_mean_curve(list(defined.values()))]
+    curves = []
+    for label, histogram in defined.items():
+        rates = _rates(histogram)
+        picked = thin(rates["fpr"], rates["recall"], rates["precision"])
+        points = {name: values[picked].round(6) for name, values in rates.items()}
+        curves.append({"label": label, **points, "threshold": rates["threshold"][picked], **areas(histogram)})
+    return curves
+
+
+def _mean_curve(histograms: list[Histogram]) -> dict[str, Any]:
+    """The classes' mean rates at each recall, so that the area under the curve is the mean of theirs."""
+    recall = np.concatenate([[0], (np.arange(_POINTS) + 0.5) / _POINTS, [1]])
+    rates, found = list(map(_rates, histograms)), list(map(areas, histograms))
+    curve: dict[str, Any] = {"label": f"mean of {len(histograms):,} classes", "threshold": None, "recall": recall}
+    for name, start in (("fpr", 0), ("precision", 1)):
+        lines = [np.interp(recall, np.append(0, own["recall"]), np.append(start, own[name])) for own in rates]
+        curve[name] = np.mean(lines, axis=0).round(6)
+    return curve | {name: np.mean([own[name] for own in found]) for name in AREAS}
+
+
+def class_areas(histograms: dict[int, Histogram], classes: int) -> dict[str, Array]:
+    """Each area as (classes,), undefined for a class with no histogram."""
+    found = {name: np.full(classes, np.nan) for name in AREAS}
+    for index, histogram in histograms.items():
+        for name, value in areas(histogram).items():
+            found[name][index] = value
+    return found

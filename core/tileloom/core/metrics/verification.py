@@ -4,11 +4,13 @@ A score at or above the threshold is accepted. FAR is the share of impostors acc
 share of genuine comparisons rejected.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tileloom.core.metrics.confusion import ratio
 from tileloom.core.metrics.curves import areas, sweep, thin
 from tileloom.core.metrics.histogram import Histogram, merge, to_scores
 from tileloom.core.types import Array
@@ -41,7 +43,7 @@ def against_classes(matches: Array, truth: Array) -> Comparisons:
     return Comparisons(Histogram.of(matches.ravel(), truth.ravel(), _BINS), _ranks(matches, truth.argmax(axis=1)))
 
 
-def compare_block(unit: Array, ids: Array, start: int, stop: int) -> Comparisons:
+def _compare_block(unit: Array, ids: Array, start: int, stop: int) -> Comparisons:
     """Some rows of all pairs, by cosine. Vectors have length 1, and identities are numbered from 0."""
     scores = unit[start:stop] @ unit.T
     scores += 1
@@ -56,14 +58,23 @@ def compare_block(unit: Array, ids: Array, start: int, stop: int) -> Comparisons
     return Comparisons(histogram, _ranks(np.maximum.reduceat(scores[:, order], starts, axis=1), ids[rows]), -1)
 
 
-def blocks(count: int) -> list[tuple[int, int]]:
-    rows = max(1, _BLOCK_VALUES // max(count, 1))
-    return [(start, start + rows) for start in range(0, count, rows)]
+def all_pairs(unit: Array, ids: Array, check: Callable[[], None]) -> Comparisons:
+    """Every pair of vectors, some rows at a time. `check` is called between those, and may raise to stop."""
+    total, ranks = Histogram.empty(), [np.empty(0, int)]
+    rows = max(1, _BLOCK_VALUES // max(len(unit), 1))
+    for start in range(0, len(unit), rows):
+        check()
+        block = _compare_block(unit, ids, start, start + rows)
+        total = merge([total, block.histogram], _BINS)
+        ranks.append(block.ranks)
+    return Comparisons(total, np.concatenate(ranks), -1)
 
 
-def join(first: Comparisons, second: Comparisons) -> Comparisons:
-    histogram = merge([first.histogram, second.histogram], _BINS)
-    return Comparisons(histogram, np.concatenate([first.ranks, second.ranks]), second.lowest)
+def listed_pairs(unit: Array, pairs: Sequence[tuple[int, int, bool]]) -> Comparisons:
+    """The cosines of these pairs of rows, each with whether it is genuine."""
+    cosines = np.array([unit[first] @ unit[second] for first, second, _ in pairs], np.float32)
+    histogram = Histogram.of(np.clip((cosines + 1) / 2, 0, 1), np.array([same for *_, same in pairs], bool), _BINS)
+    return Comparisons(histogram, np.zeros(len(unit), int), -1)
 
 
 def summarize(comparisons: Comparisons) -> tuple[dict[str, Any], dict[str, Any] | None]:
@@ -82,7 +93,7 @@ def summarize(comparisons: Comparisons) -> tuple[dict[str, Any], dict[str, Any] 
     # The first point accepts nothing.
     thresholds = scale(np.append(np.nextafter(to_scores(histogram.high[-1:]), np.float32(2)), thresholds))
     far, frr = np.append(0, intruders / impostors), np.append(1, 1 - accepted / genuine)
-    by_rank = np.bincount(ranks, minlength=_RANKS + 1).cumsum()[1 : _RANKS + 1] / len(ranks)
+    by_rank = ratio(np.bincount(ranks, minlength=_RANKS + 1).cumsum()[1 : _RANKS + 1], len(ranks))
     metrics |= {
         "eer": np.interp(0, far - frr, far),
         "eer_threshold": np.interp(0, far - frr, thresholds),
@@ -101,7 +112,7 @@ def summarize(comparisons: Comparisons) -> tuple[dict[str, Any], dict[str, Any] 
         "genuine": genuine,
         "impostor": impostors,
         "curve": {"threshold": thresholds[picked], "far": far[picked], "frr": frr[picked]},
-        "rank_curve": by_rank,
+        "rank_curve": by_rank if len(ranks) else None,
         "histogram": {
             "edges": edges,
             "genuine": np.histogram(scores, edges, weights=histogram.positives)[0],

@@ -1,13 +1,12 @@
 """The messages of an Evaluate stream, to and from the server's own types."""
 
 import json
-import math
 from collections.abc import AsyncIterator
-from typing import Any
 
 import numpy as np
 
 from tileloom.core.limits import Limits
+from tileloom.core.metrics.report import ItemKey, plain
 from tileloom.server.rpc.replies import version
 from tileloom.server.rpc.requests import read_image
 from tileloom.server.runtime.model import Model
@@ -15,27 +14,40 @@ from tileloom.server.tasks.evaluate.records import Counts, Example, ItemResult, 
 from tileloom.v1 import evaluate_pb2
 from tileloom.wire.arrays import array_from_message, array_to_message
 from tileloom.wire.errors import InvalidSettings, TileloomError
+from tileloom.wire.messages import optional
 from tileloom.wire.status import error_to_message
 
 _IMAGE_FIELDS = ("image", "prediction", "truth_mask", "region")
 
 
+def _read_counts(message: evaluate_pb2.Counts) -> Counts:
+    arrays = (array_from_message(array) for array in message.arrays)
+    widened = (array.astype(np.int64) if array.dtype.kind == "u" else array for array in arrays)
+    values = dict(zip(message.names, widened, strict=False))
+    return Counts(values, optional(message, "quality"), dict(message.panels), message.origin)
+
+
+def _write_counts(counts: Counts) -> evaluate_pb2.Counts:
+    """Whole numbers, which are never negative, travel in the smallest type that holds them."""
+    arrays = (a.astype(np.min_scalar_type(a.max())) if a.dtype == np.int64 else a for a in counts.values.values())
+    return evaluate_pb2.Counts(
+        origin=counts.origin,
+        names=counts.values,
+        arrays=map(array_to_message, arrays),
+        quality=counts.quality,
+        panels=counts.panels,
+    )
+
+
 def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
+    key = ItemKey(index, message.group, dict(message.slices))
     try:
         images = {name: read_image(getattr(message, name)) for name in _IMAGE_FIELDS if message.HasField(name)}
-        arrays = list(map(array_from_message, message.counts.arrays)) if message.HasField("counts") else []
+        counts = _read_counts(message.counts) if message.HasField("counts") else None
     except TileloomError as error:
-        return Example(index, message.id, error=error)
-    counts = Counts(arrays, dict(message.counts.panels), message.counts.origin) if arrays else None
-    return Example(
-        index,
-        message.id,
-        counts=counts,
-        truth_labels=tuple(message.truth_labels),
-        group=message.group,
-        error=None,
-        **images,
-    )
+        return Example(key, message.id, part_of=message.part_of, error=error)
+    labels, ids = tuple(message.truth_labels), tuple(message.truth_ids)
+    return Example(key, message.id, labels, message.part_of, ids, counts, None, **images)
 
 
 async def read_examples(
@@ -51,41 +63,25 @@ async def read_examples(
         index += len(messages)
 
 
-def _plain(value: Any) -> Any:
-    """As JSON can hold it: an undefined figure is None."""
-    if type(value) in (str, bool, int):
-        return value
-    if isinstance(value, np.ndarray | np.generic):
-        if value.dtype.kind != "f":
-            return value.tolist()
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def item_results(model: Model | None, results: list[ItemResult]) -> evaluate_pb2.EvaluateResponse:
     message = evaluate_pb2.ItemResults(model=version(model) if model else None)
     for result in results:
-        entry = message.results.add(id=result.id, index=result.index)
+        entry = message.results.add(id=result.example.id, index=result.example.key.index, panels=result.panels)
         if isinstance(result.outcome, TileloomError):
             entry.error.CopyFrom(error_to_message(result.outcome))
         elif isinstance(result.outcome, Counts):
-            counts = result.outcome
-            arrays = map(array_to_message, counts.arrays)
-            entry.counts.CopyFrom(evaluate_pb2.Counts(origin=counts.origin, arrays=arrays, panels=counts.panels))
+            entry.counts.CopyFrom(_write_counts(result.outcome))
         elif result.outcome is not None:
-            entry.json = json.dumps(_plain(result.outcome))
+            entry.json = json.dumps(plain(result.outcome))
     return evaluate_pb2.EvaluateResponse(results=message)
 
 
 def report(summary: Summary) -> evaluate_pb2.EvaluateResponse:
-    figures = _plain(summary.figures)
+    figures = summary.results.to_json()
     message = evaluate_pb2.Report(
         metrics={name: value for name, value in figures["metrics"].items() if value is not None},
         json=json.dumps(figures),
+        states=summary.results.states,
     )
     for picture in summary.pictures:
         message.pictures.add(index=picture.index, label=picture.label, panels=picture.panels)

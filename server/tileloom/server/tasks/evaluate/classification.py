@@ -1,96 +1,93 @@
 """Evaluate for classification and multi-label, of a served model or of ready predictions."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from tileloom.core.decision import Rule, confidence
-from tileloom.core.metrics.classification import Predictions, summarize
-from tileloom.core.metrics.validation import as_probabilities
+from tileloom.core.decision import Rule
+from tileloom.core.metrics.classes import Classes
+from tileloom.core.metrics.classification import Predictions, report_predictions
+from tileloom.core.metrics.report import ItemKey, Results
+from tileloom.core.metrics.validation import as_prediction
 from tileloom.core.types import Array, ImageData
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.classify import classify
-from tileloom.server.tasks.evaluate.gallery import Gallery, to_counts
-from tileloom.server.tasks.evaluate.records import Example, ItemResult, Row, Summary, split_failures
+from tileloom.server.tasks.evaluate.gallery import image_panel
+from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.evaluate.truth import LabelSet
-from tileloom.server.tasks.images import Outcome
-from tileloom.wire.errors import InvalidInput, attempt
-from tileloom.wire.settings import UNKNOWN, EvaluateSettings
+from tileloom.wire.errors import InvalidInput, TileloomError, attempt
+from tileloom.wire.settings import EvaluateSettings
 
-
-def describe_items(predictions: Predictions, labels: Sequence[str]) -> tuple[list[Row], list[float]]:
-    """Each item's row, and its quality: lowest for the most confident mistake."""
-    truth, scores, chosen = predictions.truth, predictions.scores, predictions.chosen
-    correct, sure = (truth == chosen).all(axis=1), confidence(scores, chosen)
-    if predictions.multilabel:
-        quality = correct - np.abs(truth - scores).max(axis=1)
-        names = [[[labels[i] for i in np.flatnonzero(row).tolist()] for row in side] for side in (truth, chosen)]
-        pairs: list[tuple[object, object]] = list(zip(*names, strict=True))
-    else:
-        quality = np.where(correct, sure, -sure)
-        pairs = [
-            (labels[true], labels[best] if known else UNKNOWN)
-            for true, best, known in np.column_stack([truth.argmax(1), chosen.argmax(1), chosen.any(1)]).tolist()
-        ]
-    rows = [
-        {"truth": true, "label": label, "score": score, "correct": right}
-        for (true, label), score, right in zip(pairs, sure.tolist(), correct.tolist(), strict=True)
-    ]
-    return rows, quality.tolist()
+_SCORES = "scores/1"
+"""float32 probabilities, or bool decisions, one for each class."""
 
 
 class ClassificationEvaluation:
+    window = 3
+
     def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings) -> None:
         self._engine, self._model, self._settings = engine, model, settings
-        self._labels, self._classes = LabelSet(settings, model is not None), len(settings.labels)
+        self._labels, self._classes = LabelSet(settings, model is not None), Classes.of(settings)
         stored = model.manifest.threshold if model else None
-        self._rule = Rule.settle(settings.task == "multilabel", self._classes, settings.threshold, stored)
+        self._rule = Rule.settle(self._classes.multilabel, len(self._classes), settings.threshold, stored)
         self._caller = Caller(live=False)
-        self._gallery = Gallery(settings.pictures, settings.labels, engine.limits)
-        self._batches: dict[int, Predictions] = {}
+        self._adding = threading.Lock()
+        self._batches: dict[int, tuple[list[ItemKey], Predictions]] = {}
         self._count = 0
-        self.window = 3
 
-    async def score(self, examples: list[Example]) -> list[ItemResult]:
-        examples, ignored = self._labels.drop_ignored(examples)
-        self._count += len(examples)
-        self._engine.limits.check("values", self._count * self._classes, "keeping every item's scores")
+    def resolve(self, example: Example) -> Example | None:
+        return self._labels.resolve(example)
+
+    async def measure(self, examples: list[Example]) -> list[Outcome]:
         sources = [attempt(self._labels.source, example) for example in examples]
-        outcomes: list[Outcome]
-        if self._model and self._settings.stage != "merge":
-            outcomes = await classify(self._engine, self._model, sources, self._caller)
+        if self._model:
+            scores = await classify(self._engine, self._model, sources, self._caller)
         else:
-            outcomes = [attempt(self._read_ready, source) for source in sources]
-        scored, failed = split_failures(examples, outcomes)
-        return ignored + failed + (await self._keep(scored) if scored else [])
+            scores = await self._engine.offload(lambda: [attempt(self._read_ready, source) for source in sources])
+        outcomes = [attempt(partial(self._state, example), row) for example, row in zip(examples, scores, strict=True)]
+        states = [outcome for outcome in outcomes if not isinstance(outcome, TileloomError)]
+        if states and self._settings.pictures:
+            for state, quality in zip(states, self._predictions(states).qualities().tolist(), strict=True):
+                state.quality = quality
+        return outcomes
 
     def _read_ready(self, data: ImageData) -> Array:
-        if isinstance(data, bytes) or data.shape != (self._classes,):
-            raise InvalidInput(f"the prediction must be an array of {self._classes} scores, one for each label")
-        return as_probabilities(data)
+        if not isinstance(data, np.ndarray) or data.shape != (len(self._classes),):
+            raise InvalidInput(f"the prediction must be an array of {len(self._classes)} scores, one for each label")
+        return as_prediction(data, self._classes)
 
-    async def _keep(self, scored: list[tuple[Example, Array]]) -> list[ItemResult]:
-        scores = np.stack([row for _, row in scored])
-        truth = self._labels.matrix([example for example, _ in scored])
-        batch = Predictions(truth, scores, self._rule.choose(scores), self._rule.multilabel)
-        examples = [example for example, _ in scored]
-        rows, qualities = describe_items(batch, self._settings.labels)
-        shown = list(map(self._gallery.offer, examples, qualities))
-        if self._settings.stage == "count":
-            return await self._engine.offload(to_counts, scored, shown, self._engine.limits)
-        self._batches[examples[0].index] = batch
-        return [ItemResult(example.index, example.id, row) for example, row in zip(examples, rows, strict=True)]
+    def _state(self, example: Example, scores: Array) -> ItemState:
+        shown = self._settings.pictures and example.image is not None
+        draw = partial(image_panel, example.image, self._engine.limits) if shown else None
+        return ItemState(example.without_payload(), {_SCORES: scores}, draw=draw)
 
-    async def summarize(self) -> Summary:
-        return await self._engine.offload(self._summarize)
+    def check(self, state: ItemState) -> None:
+        self._labels.check(state.example)
+        self._read_ready(state.values.get(_SCORES, b""))
 
-    def _summarize(self) -> Summary:
-        settings, batches = self._settings, [self._batches[index] for index in sorted(self._batches)]
-        whole = Predictions.join(batches, self._classes, self._rule.multilabel)
-        figures = summarize(whole, settings.labels, settings.top_k, settings.seed)
-        figures["settings"] = {"threshold": self._rule.threshold, "top_k": settings.top_k}
-        if not whole.normalized:
-            figures["notes"] = ["The scores do not add up to 1, so log loss and calibration are undefined."]
-        return Summary(figures, self._gallery.render())
+    def _predictions(self, states: list[ItemState]) -> Predictions:
+        rows = [state.values[_SCORES] for state in states]
+        truth = self._labels.matrix([state.example for state in states])
+        return Predictions.decide(truth, np.array(rows), np.array([row.dtype == bool for row in rows]), self._rule)
+
+    def add(self, states: list[ItemState], failed: list[Example]) -> list[ItemResult]:
+        if not states:
+            return []
+        batch, keys = self._predictions(states), [state.example.key for state in states]
+        with self._adding:
+            self._count += len(states)
+            self._engine.limits.check("values", self._count * len(self._classes), "keeping every item's scores")
+            self._batches[keys[0].index] = keys, batch
+        rows = batch.rows(self._classes.labels)
+        return [ItemResult(state.example, row) for state, row in zip(states, rows, strict=True)]
+
+    def report(self, check: Callable[[], None]) -> tuple[Results, list[ItemResult]]:
+        batches = [self._batches.pop(index) for index in sorted(self._batches)]
+        keys = [key for own, _ in batches for key in own]
+        whole = Predictions.join([batch for _, batch in batches], len(self._classes), self._rule.multilabel)
+        del batches
+        return report_predictions(whole, keys, self._settings, self._rule.threshold), []

@@ -1,56 +1,77 @@
-"""The pictures of a classification report: one for each class, and the worst items."""
+"""The pictures of a report: the worst items, and for classification one of each class."""
+
+import bisect
+import math
+import threading
+from collections.abc import Sequence
 
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.io.render import thumbnail
 from tileloom.core.limits import Limits
-from tileloom.core.types import Array
-from tileloom.server.tasks.evaluate.records import Counts, Example, ItemResult, Thumbnails
-from tileloom.server.tasks.evaluate.worst import Worst
+from tileloom.core.types import ImageData
+from tileloom.server.tasks.evaluate.records import ItemState, Panels, Thumbnails
 from tileloom.wire.errors import TileloomError
 
-_SIDE = 160
 _MOST_CLASSES = 200
+Rank = tuple[float, int]
+"""An item's quality, then its index, so that ties do not depend on which item finished first."""
 
 
-class Gallery:
-    """Holds on to a bounded number of examples, and decodes only those that are left at the end."""
-
-    def __init__(self, pictures: int, labels: tuple[str, ...], limits: Limits) -> None:
-        self._limits = limits
-        self._worst = Worst[Example](pictures)
-        self._first = {label: Worst[Example](1) for label in labels[: _MOST_CLASSES if pictures else 0]}
-
-    def offer(self, example: Example, quality: float) -> bool:
-        """Whether the example is among those to show, so far."""
-        if example.image is None:
-            return False
-        firsts = [
-            self._first[label].offer((0, example.index), example)
-            for label in example.truth_labels
-            if label in self._first
-        ]
-        return self._worst.offer((quality, example.index), example) or any(firsts)
-
-    def render(self) -> list[Thumbnails]:
-        chosen = [("", example) for example in self._worst.items()]
-        chosen += [(label, example) for label, first in self._first.items() for example in first.items()]
-        drawn = [Thumbnails(example.index, _draw(example, self._limits), label) for label, example in chosen]
-        return [thumbnails for thumbnails in drawn if thumbnails.panels]
-
-
-def _draw(example: Example, limits: Limits) -> dict[str, bytes]:
-    """Nothing for an image that cannot be read, which beside a ready prediction is no failure."""
-    if example.counts:
-        return example.counts.panels
+def image_panel(image: ImageData | None, limits: Limits, side: int = 160) -> Panels:
+    """Nothing for an image that cannot be read: a picture never decides whether an item is scored."""
     try:
-        return {"image": thumbnail(LazyImage(example.need("image"), limits).decode(None).values, _SIDE)}
+        return {} if image is None else {"image": thumbnail(LazyImage(image, limits).decode(None).values, side)}
     except TileloomError:
         return {}
 
 
-def to_counts(scored: list[tuple[Example, Array]], shown: list[bool], limits: Limits) -> list[ItemResult]:
-    """Results for the counting stage: each example's scores or features, with a thumbnail if it may be shown."""
-    return [
-        ItemResult(example.index, example.id, Counts([values], _draw(example, limits) if show else {}))
-        for (example, values), show in zip(scored, shown, strict=True)
-    ]
+class _Lowest:
+    """The few states of lowest rank so far."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self.kept: list[tuple[Rank, ItemState]] = []
+
+    def wants(self, rank: Rank) -> bool:
+        return len(self.kept) < self._most or (self._most > 0 and rank < self.kept[-1][0])
+
+    def offer(self, rank: Rank, state: ItemState) -> bool:
+        wanted = self.wants(rank)
+        if wanted:
+            bisect.insort(self.kept, (rank, state), key=lambda entry: entry[0])
+            del self.kept[self._most :]
+        return wanted
+
+
+def _rank(quality: float, index: int) -> Rank:
+    return math.inf if math.isnan(quality) else quality, index
+
+
+class Gallery:
+    """Holds on to a bounded number of states, and draws only those that are left at the end."""
+
+    def __init__(self, pictures: int, labels: Sequence[str]) -> None:
+        self._lock = threading.Lock()
+        self._worst = _Lowest(pictures)
+        self._first = {label: _Lowest(1) for label in labels[: _MOST_CLASSES if pictures else 0]}
+
+    def wants(self, quality: float, index: int) -> bool:
+        """Whether an item would be among the worst so far."""
+        with self._lock:
+            return self._worst.wants(_rank(quality, index))
+
+    def offer(self, state: ItemState) -> None:
+        """A state that has a rank, and is not among those to show, loses its picture."""
+        if state.draw is None or state.quality is None:
+            return
+        example, shown = state.example, ItemState(state.example, {}, draw=state.draw)
+        with self._lock:
+            lists = [self._first[label] for label in example.truth_labels if label in self._first]
+            firsts = [first.offer((0, example.key.index), shown) for first in lists]
+            if not self._worst.offer(_rank(state.quality, example.key.index), shown) and not any(firsts):
+                state.draw = None
+
+    def render(self) -> list[Thumbnails]:
+        chosen = [(label, state) for label, own in [("", self._worst), *self._first.items()] for _, state in own.kept]
+        drawn = [Thumbnails(state.example.key.index, state.draw(), label) for label, state in chosen if state.draw]
+        return [thumbnails for thumbnails in drawn if thumbnails.panels]
