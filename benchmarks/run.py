@@ -9,12 +9,11 @@ import calls
 import scale
 import scoring
 import soak
-import stitching
 import tiles
 from harness import Run
 
 USUAL = [
-    *(tiles.overhead, tiles.peers, stitching.stitching, scoring.scoring, scoring.faces),
+    *(tiles.overhead, tiles.peers, scoring.scoring, scoring.faces),
     *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep),
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak)}

@@ -15,7 +15,7 @@ from harness import command, serving, show, timed, watching
 from tileloom.client import Client, Example, LimitExceeded
 from tileloom.client.datasets.examples import labelled_set
 from tileloom.convert import convert
-from tileloom.server.runtime.device import count_cores
+from tileloom.core.limits import count_cores
 
 
 def plain_loop(model, paths, side):

@@ -10,7 +10,7 @@ from tileloom.client import Client
 from tileloom.client.datasets.examples import segmentation_set
 from tileloom.core.io.decode import Pixels
 from tileloom.core.model.folder import read_model
-from tileloom.server.runtime.device import choose_devices
+from tileloom.server.runtime.discovery import choose_devices
 
 PUBLISHED = {"stride": 5, "blend": "mean", "edge": "pad"}
 

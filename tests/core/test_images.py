@@ -167,7 +167,7 @@ def png_claiming(width, height):
     ],
 )
 def test_too_much_work_is_refused_from_the_header(client, monkeypatch, model, size, options, message):
-    monkeypatch.setattr("tileloom.server.tasks.live.LARGEST_MESSAGE", 10**9)
+    monkeypatch.setattr("tileloom.server.tasks.memory.LARGEST_MESSAGE", 10**9)
     with pytest.raises(LimitExceeded, match=message or "2 GiB"):
         client.segment(model, png_claiming(*size), **options)
 

@@ -99,14 +99,14 @@ def test_digit_models(data, digits, tmp_path, source, weights, count, right):
     ("source", "steps", "right"),
     [
         ("signs-keras2/LeNet.h5", "resize=32x32:nearest,rescale", 474),
-        ("signs-keras2/LeNet.h5", "rescale", 477),
-        ("signs-tf1-checkpoint", "rescale", 319),
+        ("signs-keras2/LeNet.h5", "resize=32x32:bilinear,rescale", 477),
+        ("signs-tf1-checkpoint", "resize=32x32:bilinear,rescale", 319),
     ],
 )
 def test_sign_models_by_folder_and_by_the_sets_own_tables(cli, data, tmp_path, source, steps, right):
     cli("convert", data / "models" / source, "--task", "classify", "--preprocess", steps, "--out", tmp_path / "m")
     signs = data / "belgiumtsc/Testing"
-    for truth in ((), ("--truth", signs / "*/GT-*.csv")):
+    for truth in ((), ("--truth", signs / "*/GT-*.csv", "--allow-missing")):
         report = cli("evaluate", tmp_path / "m", signs, *truth, "--json").json
         assert (report["count"], np.trace(report["confusion"])) == (504, right)
 

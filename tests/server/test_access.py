@@ -13,7 +13,7 @@ from processes import ROOT, run, served, tool
 from tileloom.client import Client, InvalidSettings, Unauthenticated, Unavailable
 from tileloom.client.channel import Security
 from tileloom.server import Access, ServerSettings, embedded, in_background
-from tileloom.server.runtime.device import choose_devices
+from tileloom.server.runtime.discovery import choose_devices
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +193,7 @@ def test_a_cuda_provider_that_falls_back_to_the_cpu_is_an_error(monkeypatch, cap
     """As onnxruntime-gpu does where CUDA's libraries are missing."""
     if choose_devices("auto")[0].gpu is not None:
         pytest.skip("CUDA works here")
-    monkeypatch.setattr("tileloom.server.runtime.device._count_gpus", lambda: 1)
+    monkeypatch.setattr("tileloom.server.runtime.discovery._count_gpus", lambda: 1)
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
     with pytest.raises(Unavailable, match="could not start its CUDA provider"):
         choose_devices("cuda")

@@ -24,13 +24,13 @@ class Gate:
 
     name = "gate"
 
-    def padding(self, count, shape):
+    def padding(self, count, shape, full):
         return 0
 
     def batch_sizes(self, shape):
         return (self.size,)
 
-    def run(self, batch, device):
+    def run(self, batch, device, route, full):
         self.arrived.put(batch.tolist())
         assert self.permits.acquire(timeout=30)
         if (batch < 0).any():
@@ -44,7 +44,7 @@ class Gate:
 
 def with_busy_batcher(test):
     async def main():
-        batcher, gate = Batcher(Metrics()), Gate(4)
+        batcher, gate = Batcher(Metrics(), [Device()]), Gate(4)
         batcher.submit(gate, np.array([0]), Caller())
         assert await asyncio.to_thread(gate.arrived.get, timeout=30) == [0]
         try:
@@ -73,6 +73,13 @@ async def test_live_calls_go_before_an_evaluations(submit, gate):
 
 
 @with_busy_batcher
+async def test_an_evaluation_gets_a_turn_while_live_calls_fill_every_batch(submit, gate):
+    submit([5, 6, 7, 8], live=False)
+    submit([1] * 400)
+    assert [await gate.next_batch() for _ in range(2)] == [[1] * 4, [5, 6, 7, 8]]
+
+
+@with_busy_batcher
 async def test_cancelled_work_is_dropped(submit, gate):
     submit([5, 6, 7, 8]).cancel()
     submit([1])
@@ -94,19 +101,19 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
     shared, submitted = threading.Event(), set()
     both_queued, submit, run = threading.Event(), Batcher.submit, Session.run
 
-    def note_caller(self, session, inputs, caller):
-        future = submit(self, session, inputs, caller)
+    def note_caller(self, session, inputs, caller, **options):
+        future = submit(self, session, inputs, caller, **options)
         submitted.add(caller)
         if len(submitted) == 2:
             both_queued.set()
         return future
 
-    def run_when_both_wait(self, batch, device=0):
+    def run_when_both_wait(self, batch, *options):
         assert both_queued.wait(30)
-        white = (batch == 1).all(axis=(1, 2, 3))
+        white = (batch.value.numpy() == 1).all(axis=(1, 2, 3))
         if white.any() and not white.all():
             shared.set()
-        return run(self, batch, device)
+        return run(self, batch, *options)
 
     monkeypatch.setattr(Batcher, "submit", note_caller)
     monkeypatch.setattr(Session, "run", run_when_both_wait)
@@ -128,21 +135,21 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
 
 def test_padded_batches_on_two_devices_give_the_same_answer(client, models, monkeypatch):
     """The GPU's way of batching, on the CPU provider."""
-    shapes, open_session = set(), Device.open_session
+    shapes, run, sides = set(), Device.run, (10, 30, 75, 200)
+    expected = [client.segment("conv", noise(side, side), probabilities=True).probabilities for side in sides]
 
-    class Watched:
-        def __init__(self, *arguments):
-            self.session = open_session(*arguments)
+    def watched(device, session, feed, *options):
+        shapes.update(len(batch) for name, batch in feed.items() if name == "x")
+        return run(device, session, feed, *options)
 
-        def run(self, outputs, feed):
-            shapes.add(len(feed["x"]))
-            return self.session.run(outputs, feed)
-
-    monkeypatch.setattr(Device, "open_session", lambda *arguments: Watched(*arguments))
-    devices = [Device(batch_pixels=2**14, pads_batches=True)] * 2
+    monkeypatch.setattr(Device, "run", watched)
+    devices = [Device(batch_bytes=2**18, pads_batches=True), Device(batch_bytes=2**18 + 1, pads_batches=True)]
     with in_background(ServerSettings(models / "conv", "127.0.0.1:0", devices)) as bound, Client(bound) as padded:
         warmed = set(shapes)
-        for side in (10, 30, 75, 200):
-            results = [each.segment("conv", noise(side, side), probabilities=True) for each in (padded, client)]
-            np.testing.assert_allclose(results[0].probabilities, results[1].probabilities, atol=1e-6)
-    assert shapes == warmed == {1, 4, 16, 64}
+        for side, answer in zip(sides, expected, strict=True):
+            found = padded.segment("conv", noise(side, side), probabilities=True).probabilities
+            np.testing.assert_allclose(found, answer, atol=1e-6)
+        assert shapes == warmed == {1, 4, 16, 64}
+        shapes.clear()
+        padded.segment("conv", noise(210, 210))
+    assert shapes == {64}, "an image of many batches should give the network one shape"

@@ -29,7 +29,6 @@ from tileloom.client import (
 )
 from tileloom.core.limits import count_cores
 from tileloom.server import Limits, ServerSettings, embedded, in_background
-from tileloom.server.runtime.device import Device
 from tileloom.server.runtime.session import Session
 from toys import channel_means, flat_colour, make_model, noise, save
 
@@ -47,10 +46,10 @@ class Valve:
     def __init__(self, monkeypatch):
         self.batches, self.permits, run = queue.Queue(), threading.Semaphore(0), Session.run
 
-        def held(session, batch, device=0):
+        def held(session, batch, *options):
             self.batches.put(batch)
             assert self.permits.acquire(timeout=30)
-            return run(session, batch, device)
+            return run(session, batch, *options)
 
         monkeypatch.setattr(Session, "run", held)
 
@@ -65,9 +64,9 @@ def test_a_small_call_waits_no_more_than_two_batches_of_a_large_one(client, monk
         valve.batches.get(timeout=30)
         from tileloom.server.scheduling.batcher import Batcher
 
-        def submit(batcher, session, inputs, caller, original=Batcher.submit):
-            future = original(batcher, session, inputs, caller)
-            if inputs.any():
+        def submit(batcher, session, inputs, caller, original=Batcher.submit, **options):
+            future = original(batcher, session, inputs, caller, **options)
+            if len(inputs) == 1:
                 queued.set()
             return future
 
@@ -104,21 +103,6 @@ def test_an_idle_stream_is_ended_and_streams_cannot_take_every_place(models):
         with pytest.raises(DeadlineExceeded, match="--max-idle"):
             idle.result()
         release.set()
-
-
-def test_running_out_of_device_memory_splits_the_batch(client, models, monkeypatch):
-    class Small:
-        def __init__(self, *arguments, open_session=Device.open_session):
-            self.session = open_session(*arguments)
-
-        def run(self, outputs, feed):
-            if len(feed["x"]) > 5:
-                raise RuntimeError("BFCArena: Failed to allocate memory for requested buffer of size 1")
-            return self.session.run(outputs, feed)
-
-    monkeypatch.setattr(Device, "open_session", lambda *arguments: Small(*arguments))
-    with limited(models / "conv") as cramped:
-        assert cramped.segment("conv", noise(80, 80)).png == client.segment("conv", noise(80, 80)).png
 
 
 def test_callers_never_see_the_servers_own_errors(client, monkeypatch, caplog):

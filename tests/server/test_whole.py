@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from tileloom.client import Client, InvalidInput, InvalidSettings, ModelFailure
+from tileloom.client import Client, InvalidSettings, ModelFailure
 from tileloom.client.cli.tuning import Trial, fastest_within
 from tileloom.convert import convert
 from tileloom.convert.graph import Runner
 from tileloom.convert.upsampling import convolve_before_enlarging
-from tileloom.core.model.graphs import to_half
+from tileloom.core.model.precision import to_half
 from tileloom.core.model.tensors import check_probabilities
-from tileloom.server import ServerSettings, embedded, in_background
+from tileloom.server import ServerSettings, in_background
 from tileloom.server.runtime.device import Device
 from toys import graph, make_model, noise, normal, save
 
@@ -47,7 +47,7 @@ def small_tiles(request, tmp_path_factory):
         make_model(root / name, unet(enlarge), "segment")
     settings = ServerSettings(root, "127.0.0.1:0", [Device(pads_batches=request.param)])
     with pytest.MonkeyPatch.context() as patch, in_background(settings) as address, Client(address) as client:
-        patch.setattr("tileloom.core.tiling.plans._WHOLE_SIDE", 16)
+        patch.setattr("tileloom.core.tiling.plans._WHOLE_SIDE", {2: 16})
         yield client
 
 
@@ -125,10 +125,23 @@ def test_overflow_in_half_precision_is_an_error(tmp_path):
     assert (fine == 1).all()
     with pytest.raises(ModelFailure, match="fp16"):
         check_probabilities(overflowed, overflowed)
-    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.full((1, 1, 3, 3), 1e5, np.float32), "w"))
-    make_model(tmp_path / "n", model, "segment")
-    with pytest.raises(InvalidInput, match="too large for fp16"), embedded(tmp_path / "n", precision="fp16"):
-        pass
+
+
+@pytest.mark.parametrize(
+    ("nodes", "weight", "factor"),
+    [
+        ("z = Div(x, w)", 1e6, 1e-6),
+        ("z = Mul(x, w)", 1e-7, 1e-7),
+        ("large = Mul(x, w)  z = Div(large, w)", 1e6, 1),
+        ("k = Constant<value = float {1e6}>()  z = Div(x, k)", 0.0, 1e-6),
+    ],
+)
+def test_a_weight_that_half_precision_cannot_hold_stays_in_float32(nodes, weight, factor):
+    model = graph(f"(float[N,4] x) => (float[N,4] y) {{ {nodes}  y = Relu(z) }}", w=weight)
+    half = onnx.load_from_string(to_half(model.SerializeToString()))
+    inputs = np.full((1, 4), 6e4, np.float32)
+    assert ReferenceEvaluator(half).run(None, {"x": inputs})[0] == pytest.approx(inputs * factor, rel=2e-3)
+    assert any(node.op_type == "Cast" for node in half.graph.node)
 
 
 def test_tune_picks_the_fastest_within_the_loss():

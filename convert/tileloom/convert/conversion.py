@@ -90,7 +90,8 @@ def convert(
     if task == "embed" and (activation not in (None, "none") or len(members) > 1):
         raise InvalidSettings("features have no activation, and cannot be averaged into an ensemble")
     steps = None if preprocess is None else split_steps(preprocess)
-    parsed, sides = parse_steps(steps or ()), Tiling(tile).tile_size
+    parsed, sides = parse_steps(steps or ()), Tiling(tile).tile_sides
+    sides = (sides, sides) if isinstance(sides, int) else sides
     size, gray = sides or fixed_size(parsed), any(step.name == "gray" for step in parsed)
     options = ReadOptions(task, None, input, output, allow_code, size, gray, args, weights_prefix, steps is None)
 

@@ -20,7 +20,7 @@ from tileloom.convert.segmenters import improve
 from tileloom.core.model.graphs import prune
 from tileloom.core.model.manifest import Input, Manifest, build_manifest
 from tileloom.core.transforms.preprocess import fixed_size, parse_steps
-from tileloom.core.types import Size
+from tileloom.core.types import Shape
 from tileloom.wire.errors import InvalidSettings
 
 
@@ -33,7 +33,7 @@ class Examined:
 
 
 def examine(
-    source: Source, fields: dict[str, Any], size: Size | None, activation: Activation | None, images: Sequence[Path]
+    source: Source, fields: dict[str, Any], size: Shape | None, activation: Activation | None, images: Sequence[Path]
 ) -> Examined:
     """`fields` are the manifest's, as far as the user and the reader know them. `size` is the tile or the resize."""
     task, graph, segments = fields["task"], source.graph, fields["task"].startswith("segment")
@@ -67,7 +67,7 @@ def examine(
     return Examined(graph, manifest, difference, files)
 
 
-def _settle_size(fields: dict[str, Any], size: Size | None, method: str) -> tuple[Input, Size]:
+def _settle_size(fields: dict[str, Any], size: Shape | None, method: str) -> tuple[Input, Shape]:
     """Fill in the input's size or the default tile, and the resize that a whole image then needs."""
     table, steps = fields["input"], fields["preprocess"]
     spec = Input(**table)

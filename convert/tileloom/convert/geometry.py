@@ -219,7 +219,7 @@ def free_size(original: onnx.ModelProto, layout: str, example: Array) -> Freed:
         axis: dict[str, int] = {} if activation == "Sigmoid" else {"axis": 1}
         graph.node.append(helper.make_node(activation, [last], [last := f"{last}/{activation.lower()}"], **axis))  # type: ignore[arg-type]
     prune(model, [last])
-    if any(node.op_type in ("Shape", "Size") for node in graph.node):
+    if any(node.op_type in ("Shape", "Shape") for node in graph.node):
         raise NotConvolutional("it computes with the image's size")
     del graph.value_info[:]
     graph.output[0].ClearField("type")

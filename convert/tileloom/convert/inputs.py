@@ -7,11 +7,13 @@ import onnx
 
 from tileloom.convert.graph import Shape, declared_shape
 from tileloom.core.model.manifest import InputLayout
-from tileloom.core.types import Size
+from tileloom.core.types import Shape as Sides
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 
-def describe_input(graph: onnx.GraphProto, layout: InputLayout | None, size: Size | None, gray: bool) -> dict[str, Any]:
+def describe_input(
+    graph: onnx.GraphProto, layout: InputLayout | None, size: Sides | None, gray: bool
+) -> dict[str, Any]:
     """The manifest's input table. `size` and `gray` are what the preprocessing makes."""
     value = graph.input[0]
     shape = declared_shape(value)
@@ -52,7 +54,7 @@ def _find_channels(graph: onnx.GraphProto, shape: Shape) -> InputLayout:
     raise InvalidSettings(f"cannot tell which axis of the input {shape} is the channels; add --layout NCHW or NHWC")
 
 
-def _unflatten(length: int | None, size: Size | None, gray: bool) -> tuple[int, Size]:
+def _unflatten(length: int | None, size: Sides | None, gray: bool) -> tuple[int, Sides]:
     """A length is at most one of a grey square and a colour square, since 3 is not a square."""
     for channels in (1,) if gray else (1, 3):
         side = math.isqrt((length or 0) // channels)

@@ -17,7 +17,7 @@ from tileloom.core.limits import Limits
 from tileloom.core.model.manifest import Manifest
 from tileloom.core.model.tensors import activate, to_input
 from tileloom.core.transforms.steps import resize
-from tileloom.core.types import Array, Size
+from tileloom.core.types import Array, Shape
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
 _SIZES = ((333, 500), (481, 362), (97, 120))
@@ -38,7 +38,7 @@ class FileCheck:
 
 
 def check_files(
-    source: Source, model: onnx.ModelProto, manifest: Manifest, size: Size, images: Sequence[Path]
+    source: Source, model: onnx.ModelProto, manifest: Manifest, size: Shape, images: Sequence[Path]
 ) -> FileCheck | None:
     """On the user's images, or where the source has a pipeline and the user gave none, on generated ones."""
     if images and manifest.input.axes == 3:
@@ -68,7 +68,7 @@ def _generate(folder: Path) -> list[Path]:
     return paths
 
 
-def _prepare(path: Path, source: Source, manifest: Manifest, size: Size) -> tuple[Array, Array]:
+def _prepare(path: Path, source: Source, manifest: Manifest, size: Shape) -> tuple[Array, Array]:
     """The input that the manifest's steps make of a file, and the one that the source's pipeline makes."""
     try:
         pixels = manifest.preprocessor().read(LazyImage(path.read_bytes(), Limits.from_environment()))

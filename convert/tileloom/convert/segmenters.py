@@ -13,13 +13,15 @@ from tileloom.convert.parity import LARGE_INPUT, Parity, make_probes
 from tileloom.convert.upsampling import convolve_before_enlarging
 from tileloom.core.model.manifest import Manifest, build_manifest
 from tileloom.core.model.tensors import to_maps
-from tileloom.core.types import Size
+from tileloom.core.types import Shape
 from tileloom.wire.errors import InvalidInput
 
 _SMALL_SIDE = 64
 
 
-def improve(model: onnx.ModelProto, manifest: Manifest, parity: Parity, size: Size) -> tuple[onnx.ModelProto, Manifest]:
+def improve(
+    model: onnx.ModelProto, manifest: Manifest, parity: Parity, size: Shape
+) -> tuple[onnx.ModelProto, Manifest]:
     """The graph and manifest to store. The probes are of this size."""
     spec, fields = manifest.input, manifest.model_dump()
     example = parity.probes[:1].repeat(spec.batch or 1, axis=0)
@@ -45,11 +47,11 @@ def improve(model: onnx.ModelProto, manifest: Manifest, parity: Parity, size: Si
     return model, build_manifest(fields)
 
 
-def _small_size(size: Size, alignment: int) -> tuple[int, ...]:
+def _small_size(size: Shape, alignment: int) -> tuple[int, ...]:
     return tuple(-(-min(side, _SMALL_SIDE) // alignment) * alignment for side in size)
 
 
-def _check_freed(original: onnx.ModelProto, freed: Freed, manifest: Manifest, parity: Parity, size: Size) -> None:
+def _check_freed(original: onnx.ModelProto, freed: Freed, manifest: Manifest, parity: Parity, size: Shape) -> None:
     spec, alignment = manifest.input, freed.alignment
     if any(side % alignment for side in size):
         raise NotConvolutional(
@@ -63,7 +65,7 @@ def _check_freed(original: onnx.ModelProto, freed: Freed, manifest: Manifest, pa
         if found.shape[2:] != other:
             raise InvalidInput("its output is not its input's size")
         if not spec.size:
-            expected = to_maps(Runner(original).run_alone(probe, spec.batch), manifest.output, other)  # type: ignore[arg-type]
+            expected = to_maps(Runner(original).run_alone(probe, spec.batch), manifest.output, other)
             if not np.abs(found - expected).max() <= parity.allowed(1e-3):
                 raise InvalidInput("it computes with the image's size")
     except Exception as error:  # onnxruntime's errors share no base class.

@@ -34,6 +34,12 @@ class Tta(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TTA_FLIPS: _ClassVar[Tta]
     TTA_D4: _ClassVar[Tta]
 
+class Preset(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PRESET_UNSPECIFIED: _ClassVar[Preset]
+    PRESET_MONAI: _ClassVar[Preset]
+    PRESET_NNUNET: _ClassVar[Preset]
+
 class Pooling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     POOLING_UNSPECIFIED: _ClassVar[Pooling]
@@ -56,6 +62,9 @@ TTA_UNSPECIFIED: Tta
 TTA_NONE: Tta
 TTA_FLIPS: Tta
 TTA_D4: Tta
+PRESET_UNSPECIFIED: Preset
+PRESET_MONAI: Preset
+PRESET_NNUNET: Preset
 POOLING_UNSPECIFIED: Pooling
 POOLING_FLATTEN: Pooling
 POOLING_AVERAGE: Pooling
@@ -118,7 +127,7 @@ class Error(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Tiling(_message.Message):
-    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta", "whole")
+    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta", "whole", "tile_sides", "strides", "preset")
     TILE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     TILE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     STRIDE_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +135,9 @@ class Tiling(_message.Message):
     EDGE_FIELD_NUMBER: _ClassVar[int]
     TTA_FIELD_NUMBER: _ClassVar[int]
     WHOLE_FIELD_NUMBER: _ClassVar[int]
+    TILE_SIDES_FIELD_NUMBER: _ClassVar[int]
+    STRIDES_FIELD_NUMBER: _ClassVar[int]
+    PRESET_FIELD_NUMBER: _ClassVar[int]
     tile_height: int
     tile_width: int
     stride: int
@@ -133,7 +145,10 @@ class Tiling(_message.Message):
     edge: Edge
     tta: Tta
     whole: bool
-    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ..., whole: bool = ...) -> None: ...
+    tile_sides: _containers.RepeatedScalarFieldContainer[int]
+    strides: _containers.RepeatedScalarFieldContainer[int]
+    preset: Preset
+    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ..., whole: bool = ..., tile_sides: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., preset: _Optional[_Union[Preset, str]] = ...) -> None: ...
 
 class FeatureSettings(_message.Message):
     __slots__ = ("layer", "pooling", "normalize")

@@ -24,18 +24,22 @@ class SegmentRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., probabilities: bool = ...) -> None: ...
 
 class SegmentResponse(_message.Message):
-    __slots__ = ("model", "mask_png", "probabilities", "labels", "tiles")
+    __slots__ = ("model", "mask_png", "probabilities", "labels", "tiles", "class_masks_png", "volume_mask")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MASK_PNG_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     TILES_FIELD_NUMBER: _ClassVar[int]
+    CLASS_MASKS_PNG_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_MASK_FIELD_NUMBER: _ClassVar[int]
     model: _types_pb2.ModelVersion
     mask_png: bytes
     probabilities: _types_pb2.Array
     labels: _containers.RepeatedScalarFieldContainer[str]
     tiles: int
-    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., mask_png: _Optional[bytes] = ..., probabilities: _Optional[_Union[_types_pb2.Array, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., tiles: _Optional[int] = ...) -> None: ...
+    class_masks_png: _containers.RepeatedScalarFieldContainer[bytes]
+    volume_mask: _types_pb2.Image
+    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., mask_png: _Optional[bytes] = ..., probabilities: _Optional[_Union[_types_pb2.Array, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., tiles: _Optional[int] = ..., class_masks_png: _Optional[_Iterable[bytes]] = ..., volume_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ...) -> None: ...
 
 class ClassifyRequest(_message.Message):
     __slots__ = ("model", "images", "top_k", "threshold")
@@ -112,7 +116,14 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("model", "task", "labels", "labelled", "input_shape", "preprocess", "device", "tiling", "layers", "feature_layer", "usual_tile", "takes_whole", "precision")
+    __slots__ = ("model", "task", "labels", "labelled", "input_shape", "preprocess", "device", "tiling", "layers", "feature_layer", "usual_tile", "takes_whole", "precision", "nodes_on_cpu", "halo", "period", "mpp")
+    class NodesOnCpuEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +137,10 @@ class ModelInfo(_message.Message):
     USUAL_TILE_FIELD_NUMBER: _ClassVar[int]
     TAKES_WHOLE_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    NODES_ON_CPU_FIELD_NUMBER: _ClassVar[int]
+    HALO_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_FIELD_NUMBER: _ClassVar[int]
+    MPP_FIELD_NUMBER: _ClassVar[int]
     model: _types_pb2.ModelVersion
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -139,7 +154,11 @@ class ModelInfo(_message.Message):
     usual_tile: _containers.RepeatedScalarFieldContainer[int]
     takes_whole: bool
     precision: str
-    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., labelled: bool = ..., input_shape: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., feature_layer: _Optional[str] = ..., usual_tile: _Optional[_Iterable[int]] = ..., takes_whole: bool = ..., precision: _Optional[str] = ...) -> None: ...
+    nodes_on_cpu: _containers.ScalarMap[str, int]
+    halo: int
+    period: int
+    mpp: float
+    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., labelled: bool = ..., input_shape: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., feature_layer: _Optional[str] = ..., usual_tile: _Optional[_Iterable[int]] = ..., takes_whole: bool = ..., precision: _Optional[str] = ..., nodes_on_cpu: _Optional[_Mapping[str, int]] = ..., halo: _Optional[int] = ..., period: _Optional[int] = ..., mpp: _Optional[float] = ...) -> None: ...
 
 class Layer(_message.Message):
     __slots__ = ("name", "shape")

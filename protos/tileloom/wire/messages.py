@@ -24,12 +24,17 @@ def optional(message: Any, field: str) -> Any:
 
 
 def tiling_to_message(tiling: Tiling) -> types_pb2.Tiling:
-    height, width = tiling.tile_size or (0, 0)
+    tile, stride = tiling.tile_sides or (), tiling.stride or ()
+    sides = (tile,) if isinstance(tile, int) else tile
+    height, width = (sides[0], sides[-1]) if len(sides) in (1, 2) else (0, 0)
     return types_pb2.Tiling(
         tile_height=height,
         tile_width=width,
+        tile_sides=sides if len(sides) != 2 else (),
         whole=tiling.tile == "whole",
-        stride=tiling.stride,
+        stride=stride if isinstance(stride, int) else 0,
+        strides=() if isinstance(stride, int) else stride,
+        preset=enum_name(types_pb2.Preset, tiling.preset),
         blend=enum_name(types_pb2.Blend, tiling.blend),
         edge=enum_name(types_pb2.Edge, tiling.edge),
         tta=enum_name(types_pb2.Tta, tiling.tta),
@@ -37,12 +42,14 @@ def tiling_to_message(tiling: Tiling) -> types_pb2.Tiling:
 
 
 def tiling_from_message(message: types_pb2.Tiling) -> Tiling:
-    tile = (message.tile_height, message.tile_width)
-    if message.whole and any(tile):
+    planar = (message.tile_height, message.tile_width)
+    sides = tuple(message.tile_sides) or (planar if any(planar) else ())
+    if message.whole and sides:
         raise InvalidSettings("a tiling is either whole or has a tile size")
     return Tiling(
-        tile="whole" if message.whole else tile if any(tile) else None,
-        stride=message.stride or None,
+        tile="whole" if message.whole else sides[0] if len(sides) == 1 else sides or None,
+        stride=tuple(message.strides) or message.stride or None,
+        preset=enum_choice(types_pb2.Preset, message.preset),
         blend=enum_choice(types_pb2.Blend, message.blend),
         edge=enum_choice(types_pb2.Edge, message.edge),
         tta=enum_choice(types_pb2.Tta, message.tta),

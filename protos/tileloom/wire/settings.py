@@ -12,7 +12,10 @@ Task = Literal["segment", "classify", "multilabel", "embed", "segment-multilabel
 Blend = Literal["mean", "gaussian"]
 Edge = Literal["shift", "pad"]
 Tta = Literal["none", "flips", "d4"]
-Tile = int | tuple[int, int] | Literal["whole"]
+Preset = Literal["monai", "nnunet"]
+Sides = int | tuple[int, ...]
+"""Pixels along each spatial axis, or one number for them all."""
+Tile = Sides | Literal["whole"]
 Precision = Literal["fp32", "fp16"]
 Pooling = Literal["flatten", "average", "max"]
 Head = Literal["logistic", "mlp", "nearest", "eigenfaces", "fisherfaces"]
@@ -44,41 +47,49 @@ def check_threshold(threshold: float | None) -> None:
         raise InvalidSettings(f"the threshold is a probability, from 0 to 1; got {threshold}")
 
 
+def parse_sides(text: str, most: int = 3) -> Sides:
+    """From "N", "HxW" or "AxBxC"."""
+    sides = text.lower().split("x")
+    if len(sides) > most or not all(side.strip().isdecimal() and int(side) for side in sides):
+        raise InvalidSettings(f"a size is N{', HxW or AxBxC' if most > 2 else ' or HxW'}, in pixels; got {text!r}")
+    return tuple(map(int, sides)) if len(sides) > 1 else int(sides[0])
+
+
 def parse_size(text: str) -> tuple[int, int]:
     """Height and width from "N" or "HxW"."""
-    sides = text.lower().split("x")
-    if len(sides) > 2 or not all(side.strip().isdecimal() and int(side) for side in sides):
-        raise InvalidSettings(f"a size is N or HxW, in pixels; got {text!r}")
-    return int(sides[0]), int(sides[-1])
+    sides = parse_sides(text, 2)
+    return (sides, sides) if isinstance(sides, int) else (sides[0], sides[1])
 
 
 def parse_tile(text: str | None) -> Tile | None:
-    return None if text is None else "whole" if text == "whole" else parse_size(text)
+    return None if text is None else "whole" if text == "whole" else parse_sides(text)
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """How an image is cut into tiles. Sizes are in pixels; a tile is a side, (height, width) or "whole"."""
+    """How an image is cut into tiles. Sizes follow the axes of the model's tensor."""
 
     tile: Tile | None = None
-    stride: int | None = None
+    stride: Sides | None = None
     blend: Blend | None = None
     edge: Edge | None = None
     tta: Tta | None = None
+    preset: Preset | None = None
 
     def __post_init__(self) -> None:
-        for side in self.tile_size or ():
-            check_count("the tile", side)
-        check_count("the stride", self.stride)
+        for name, sides in (("the tile", self.tile_sides), ("the stride", self.stride)):
+            for side in sides if isinstance(sides, tuple | list) else [sides]:
+                check_count(name, side)
         check_choice("blend", self.blend, Blend)
         check_choice("edge", self.edge, Edge)
         check_choice("tta", self.tta, Tta)
+        check_choice("preset", self.preset, Preset)
 
     @property
-    def tile_size(self) -> tuple[int, int] | None:
+    def tile_sides(self) -> Sides | None:
         if isinstance(self.tile, str):
-            return None if self.tile == "whole" else parse_size(self.tile)
-        return (self.tile, self.tile) if isinstance(self.tile, int) else self.tile
+            return None if self.tile == "whole" else parse_sides(self.tile)
+        return self.tile
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ from tileloom.server.monitoring.utilization import follow_utilization
 from tileloom.server.registry import Registry
 from tileloom.server.rpc.access import Access
 from tileloom.server.rpc.listener import Listener
-from tileloom.server.runtime.device import Device, choose_devices
+from tileloom.server.runtime.device import Device
+from tileloom.server.runtime.discovery import choose_devices
 from tileloom.server.scheduling.engine import Engine
 from tileloom.wire.settings import Precision
 

@@ -112,7 +112,7 @@ def tune(
     from tileloom.client.datasets.examples import segmentation_set
     from tileloom.client.report.plots import draw_tuning
 
-    examples = segmentation_set(images, truth, region, out).examples
+    examples = segmentation_set(images, truth, region).examples
     examples = [
         examples[index * len(examples) // min(sample, len(examples))] for index in range(min(sample, len(examples)))
     ]

@@ -46,7 +46,8 @@ def read_onnx(path: Path, options: ReadOptions) -> Source:
     runner, fixed = Runner(original, is_quantized(graph)), (declared_shape(inputs[name]) or (None,))[0] or 1
 
     def reference(single: Array) -> Array:
-        return with_batch_axis(runner.run({name: single.repeat(fixed, axis=0), **training})[0], fixed)[:1]
+        raw: Array = runner.run({name: single.repeat(fixed, axis=0), **training})[0]
+        return with_batch_axis(raw, fixed)[:1]
 
     resize = TENSORFLOW_RESIZE if original.producer_name == "tf2onnx" else "bilinear"
     return Source("ONNX", model, reference, layers, labels=labels, resize=resize)

@@ -11,7 +11,7 @@ import onnx
 
 from tileloom.core.model.manifest import InputLayout, OutputKind
 from tileloom.core.tiling.plans import DEFAULT_TILE
-from tileloom.core.types import Array, Size
+from tileloom.core.types import Array, Shape
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import Task
 
@@ -20,8 +20,8 @@ TENSORFLOW_RESIZE = "linear:float"
 """What tf.image.resize, image_dataset_from_directory and Keras's Resizing layer do: no antialiasing, no rounding."""
 
 
-def default_tile(axes: int) -> Size:
-    return DEFAULT_TILE if axes == 2 else (64, 64, 64)  # type: ignore[return-value]
+def default_tile(axes: int) -> Shape:
+    return DEFAULT_TILE if axes == 2 else (64, 64, 64)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ReadOptions:
     input: str | None = None
     output: str | None = None
     allow_code: bool = False
-    size: Size | None = None
+    size: Shape | None = None
     """The input size that the preprocessing or the tile implies."""
     gray: bool = False
     """Whether the preprocessing makes one channel."""
@@ -41,13 +41,13 @@ class ReadOptions:
     own_steps: bool = False
     """Whether the source's own preprocessing is to be used, since the user gave none."""
 
-    def size_on(self, axes: int) -> Size | None:
+    def size_on(self, axes: int) -> Shape | None:
         """The input size for a network of so many spatial axes. One number stands for every side."""
         if not self.size:
             return default_tile(axes) if self.task.startswith("segment") else None
         if len(self.size) != axes and len(set(self.size)) > 1:
             raise InvalidSettings(f"the model takes {axes} spatial axes, and was given a size of {len(self.size)}")
-        return self.size if len(self.size) == axes else self.size[:1] * axes  # type: ignore[return-value]
+        return self.size if len(self.size) == axes else self.size[:1] * axes
 
     def require_code_allowed(self, what: str) -> None:
         if not self.allow_code:
@@ -73,7 +73,7 @@ class Source:
     """The method that its framework usually resizes with."""
     kind: OutputKind | None = None
     """What its library promises of the output."""
-    size: Size | None = None
+    size: Shape | None = None
     """The input size that it was read at."""
 
 

@@ -1,17 +1,14 @@
-"""Cutting ONNX graphs, and halving their precision. onnx is imported on first use, since most servers never need it."""
+"""Cutting ONNX graphs."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import onnx
 
 from tileloom.wire.errors import InvalidInput
 
-if TYPE_CHECKING:
-    import onnx
 
-_LARGEST_HALF = 65504.0
-
-
-def needs(node: "onnx.NodeProto") -> Iterator[str]:
+def needs(node: onnx.NodeProto) -> Iterator[str]:
     """The tensors that a node reads, those read inside its branches and loops included."""
     yield from node.input
     for attribute in node.attribute:
@@ -26,7 +23,7 @@ def _keep(entries: Any, wanted: set[str]) -> None:
             del entries[index]
 
 
-def prune(model: "onnx.ModelProto", outputs: Sequence[str]) -> None:
+def prune(model: onnx.ModelProto, outputs: Sequence[str]) -> None:
     """Make these tensors the graph's outputs, and drop whatever they do not need."""
     graph = model.graph
     wanted, made = set(outputs), {value.name for value in graph.input}
@@ -48,37 +45,6 @@ def prune(model: "onnx.ModelProto", outputs: Sequence[str]) -> None:
 
 
 def cut_at(graph: bytes, tensor: str) -> bytes:
-    import onnx
-
     model = onnx.load_from_string(graph)
     prune(model, [tensor])
     return model.SerializeToString()
-
-
-def to_half(graph: bytes) -> bytes:
-    """The graph computing in float16, with the same input and output types. Overflow gives NaN."""
-    import onnx
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    model = onnx.load_from_string(graph)
-    for tensor in model.graph.initializer:
-        weights = onnx.numpy_helper.to_array(tensor)
-        if weights.dtype == "float32" and weights.size > 1 and abs(weights).max() > _LARGEST_HALF:
-            raise InvalidInput(f"the weights {tensor.name} are too large for fp16; use --precision fp32")
-    # A sigmoid would turn an overflow into a confident 1. Infinity minus itself is NaN, which no activation hides.
-    for index, node in reversed(list(enumerate(model.graph.node))):
-        if node.op_type in ("Sigmoid", "Softmax"):
-            logits, zero, guarded = node.input[0], f"{node.output[0]}/zero", f"{node.output[0]}/guarded"
-            node.input[0] = guarded
-            model.graph.node.insert(index, onnx.helper.make_node("Add", [logits, zero], [guarded]))
-            model.graph.node.insert(index, onnx.helper.make_node("Sub", [logits, logits], [zero]))
-            break
-    for output in model.graph.output:
-        output.type.tensor_type.elem_type = output.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
-    for index, node in enumerate(model.graph.node):
-        node.name = f"{node.op_type}_{index}"  # The converter names its casts after the nodes.
-    blocked = [node.name for node in model.graph.node if node.op_type in ("Sigmoid", "Softmax")][-1:]
-    half = convert_float_to_float16(model, max_finite_val=_LARGEST_HALF, keep_io_types=True, node_block_list=blocked)
-    OnnxModel.graph_topological_sort(half.graph)  # The converter appends its casts at the end.
-    return bytes(half.SerializeToString())

@@ -1,7 +1,7 @@
 """model.toml: everything about a model that its graph does not say. docs/models.md describes each key."""
 
 import tomllib
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,7 +16,6 @@ from pydantic import (
 
 from tileloom.core.io.render import MOST_CLASSES
 from tileloom.core.transforms.preprocess import Preprocessor
-from tileloom.core.types import Size
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 from tileloom.wire.settings import Blend, Edge, Precision, Task, Tta
 
@@ -25,12 +24,8 @@ FORMAT = 2
 InputLayout = Literal["NCHW", "NHWC", "NHW", "flat", "NCDHW", "NDHWC"]
 OutputLayout = Literal["NCHW", "NHWC", "NCP", "NPC", "NC", "NCDHW", "NDHWC"]
 OutputKind = Literal["logits", "probabilities", "scores", "similarities", "features"]
-if TYPE_CHECKING:
-    Sides = Size
-    Stride = int
-else:
-    Sides = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)]
-    Stride = PositiveInt | Sides
+Sides = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)]
+Stride = PositiveInt | Sides
 
 
 class Table(BaseModel):
@@ -50,6 +45,10 @@ class Input(Table):
     def axes(self) -> int:
         """How many spatial axes the model takes."""
         return 3 if "D" in self.layout else 2
+
+    @property
+    def channels_last(self) -> bool:
+        return not self.layout.startswith("NC")
 
 
 class Output(Table):
@@ -148,7 +147,7 @@ class Manifest(Table):
         return self.feature_layer or "output"
 
     def preprocessor(self) -> Preprocessor:
-        size: Size | None = None if self.segments else self.input.size
+        size = None if self.segments or not self.input.size else (self.input.size[0], self.input.size[1])
         return Preprocessor(self.preprocess, self.input.channels, size, self.input.axes, self.format)
 
     @model_validator(mode="after")

@@ -1,95 +1,130 @@
-"""Cutting an image into tiles, and blending the tiles' results."""
+"""Where tiles lie on an image of any number of axes, and how much each of their pixels counts."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tileloom.core.tiling.plans import Plan, round_up
-from tileloom.core.types import Array, Size
+from tileloom.core.tiling.tta import TtaTransform, tta_transforms
+from tileloom.core.types import Array, Shape
+
+_SIGMAS_IN_A_TILE = 8
+_LEAST_WEIGHT = {"monai": 1e-3, "nnunet": 6e-9}
+"""MONAI clamps its Gaussian. nnU-Net scales its own to 10, and raises the zeros of float16 to its least value."""
 
 
-def _count_starts(length: int, tile: int, stride: int) -> int:
-    return 1 + -(-max(length - tile, 0) // stride)
-
-
-def count_tiles(size: Size, plan: Plan) -> int:
-    return math.prod(map(_count_starts, size, plan.tile, plan.stride))
-
-
+@dataclass(frozen=True, eq=False)
 class Axis:
-    """Where tiles start along one side of an image, and how much each pixel of each tile counts."""
+    """The tiles along one axis of the image, in the image's own coordinates and direction."""
 
-    def __init__(self, length: int, plan: Plan, axis: int) -> None:
-        self.length = length
-        self.tile = tile = plan.tile[axis]
-        aligned = round_up(length, plan.alignment)
-        self.starts = np.arange(_count_starts(aligned, tile, plan.stride[axis])) * plan.stride[axis]
-        if plan.edge == "shift":
-            self.starts[-1] = max(aligned - tile, 0)
-        self.padded = int(self.starts[-1]) + tile
-        from_centre = (np.arange(tile) - (tile - 1) / 2) / (tile / 8)
-        window = np.exp(-0.5 * from_centre**2) if plan.blend == "gaussian" else np.ones(tile)
-        self.weights: Array = np.broadcast_to(window.astype(np.float32), (len(self.starts), tile))
-        if plan.halo:  # At the image's own border a tile sees all that there is.
-            self.weights = self.weights.copy()
-            self.weights[1:, : plan.halo] = self.weights[:-1, -plan.halo :] = 0
+    length: int
+    tile: int
+    starts: Array
+    """Ascending. A tile may overhang the image at either end."""
+    window: Array
+    """The weight of each pixel of a tile."""
+    halo: int = 0
+    flipped: bool = False
+    normalized: bool = False
+    """Scale the weights so that those on each pixel add up to 1."""
 
-    def coverage(self) -> Array:
-        """The sum of the weights that fall on each pixel."""
-        total = np.zeros(self.padded)
-        for start, weights in zip(self.starts, self.weights, strict=True):
-            total[start : start + self.tile] += weights
-        return total[: self.length].astype(np.float32)
+    def weights(self, tiles: range) -> Array:
+        """float32 of (tiles, tile)."""
+        weights = self._raw_weights(tiles)
+        if self.normalized:
+            pixels = (self.starts[tiles.start : tiles.stop, None] - self.starts[0]) + np.arange(self.tile)
+            weights /= self._coverage[pixels]
+        return weights.astype(np.float32)
+
+    def _raw_weights(self, tiles: range) -> Array:
+        weights = np.tile(self.window, (len(tiles), 1))
+        if self.halo:  # At the image's own border a tile sees all that there is.
+            weights[int(tiles.start == 0) :, : self.halo] = 0
+            weights[: len(tiles) - (tiles.stop == len(self.starts)), -self.halo :] = 0
+        return weights
+
+    @cached_property
+    def _coverage(self) -> Array:
+        total = np.zeros(self.starts[-1] - self.starts[0] + self.tile)
+        for index, start in enumerate(self.starts - self.starts[0]):
+            total[start : start + self.tile] += self._raw_weights(range(index, index + 1))[0]
+        return total
 
 
-class Mosaic:
-    """One image under one grid of tiles. It holds the image and the result, never all of the tiles."""
+@dataclass(frozen=True, eq=False)
+class TileGrid:
+    """The tiles of one view of the image."""
 
-    def __init__(self, image: Array, region: Array | None, plan: Plan, channels: int) -> None:
-        """The image is (H, W, C), the region bool (H, W); the result will have so many channels."""
-        self.tile = plan.tile
-        self._rows, self._columns = Axis(image.shape[0], plan, 0), Axis(image.shape[1], plan, 1)
-        padded = (self._rows.padded, self._columns.padded)
-        if padded != image.shape[:2]:
-            image = np.pad(image, ((0, padded[0] - image.shape[0]), (0, padded[1] - image.shape[1]), (0, 0)))
-        self._windows = sliding_window_view(image, plan.tile, axis=(0, 1))
-        self._region = region
-        self._canvas = np.zeros((channels, *padded), np.float32)
+    axes: tuple[Axis, ...]
+    swapped: bool
+    """The network sees each tile with its last two axes swapped."""
+    margins: Shape
+    least_weight: float
 
-    def places(self, batch: int) -> Iterator[Array]:
-        """The (row, column) in the grid of each tile that touches the region, in batches of (N, 2)."""
-        waiting, lefts = np.empty((0, 2), int), self._columns.starts
-        for row, top in enumerate(self._rows.starts):
-            columns = np.arange(len(lefts))
-            if self._region is not None:
-                marked = np.flatnonzero(self._region[top : top + self.tile[0]].any(axis=0))
-                columns = columns[marked.searchsorted(lefts) < marked.searchsorted(lefts + self.tile[1])]
-            waiting = np.concatenate([waiting, np.column_stack([np.full_like(columns, row), columns])])
-            while len(waiting) >= batch:
-                yield waiting[:batch]
-                waiting = waiting[batch:]
-        if len(waiting):
-            yield waiting
+    @property
+    def count(self) -> int:
+        return math.prod(len(axis.starts) for axis in self.axes)
 
-    def cut(self, places: Array) -> Array:
-        """Tiles as (N, H, W, C)."""
-        tiles: Array = self._windows[self._rows.starts[places[:, 0]], self._columns.starts[places[:, 1]]]
-        return tiles.transpose(0, 2, 3, 1)
+    @property
+    def tile(self) -> Shape:
+        """The shape of a tile's result, in the network's axis order."""
+        return self.as_viewed(tuple(axis.tile for axis in self.axes))
 
-    def add(self, places: Array, results: Array) -> None:
-        """Blend in the tiles' results, (N, C, H, W)."""
-        (rows, columns), (height, width) = places.T, self.tile
-        weighted = results * self._rows.weights[rows][:, None, :, None]
-        weighted *= self._columns.weights[columns][:, None, None, :]
-        tops, lefts = self._rows.starts[rows].tolist(), self._columns.starts[columns].tolist()
-        for top, left, tile in zip(tops, lefts, weighted, strict=True):
-            self._canvas[:, top : top + height, left : left + width] += tile
+    @property
+    def input_tile(self) -> Shape:
+        return tuple(side + 2 * margin for side, margin in zip(self.tile, self.margins, strict=True))
 
-    def finish(self) -> Array:
-        """The weighted mean, (C, H, W). It is right inside the region, where no tile was left out."""
-        blended = self._canvas[:, : self._rows.length, : self._columns.length]
-        blended /= self._rows.coverage()[:, None]
-        blended /= self._columns.coverage()
-        return blended
+    def as_viewed(self, shape: Shape) -> Shape:
+        return _swap(shape) if self.swapped else shape
+
+
+def _swap(shape: Shape) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2])
+
+
+def _tile_starts(length: int, tile: int, stride: int, plan: Plan) -> Array:
+    if length < tile and plan.preset:  # Both tools pad a small image on both sides.
+        return np.array([-((tile - length) // 2)])
+    last = max(length - tile, 0)
+    count = 1 + -(-last // stride)
+    if plan.preset == "nnunet":
+        return np.round(last / max(count - 1, 1) * np.arange(count)).astype(int)
+    starts = np.arange(count) * stride
+    if plan.edge == "shift":
+        starts[-1] = last
+    return starts
+
+
+def _window(tile: int, plan: Plan) -> Array:
+    if plan.blend == "mean":
+        return np.ones(tile)
+    centre = tile // 2 if plan.preset == "nnunet" else (tile - 1) / 2
+    window: Array = np.exp(-0.5 * ((np.arange(tile) - centre) / (tile / _SIGMAS_IN_A_TILE)) ** 2)
+    return window
+
+
+def _plan_view(shape: Shape, plan: Plan, view: TtaTransform, few_shapes: bool) -> TileGrid:
+    shifts = view.shifts or (0,) * len(shape)
+    lengths = tuple(length + shift for length, shift in zip(shape, shifts, strict=True))
+    plan = plan.fitted(_swap(lengths) if view.swapped else lengths, few_shapes)
+    tiles, strides = (_swap(sides) if view.swapped else sides for sides in (plan.tile, plan.stride))
+    axes = []
+    for index, (length, tile, flipped) in enumerate(zip(shape, tiles, view.flips, strict=True)):
+        in_plane = index >= plan.sliced
+        aligned = round_up(lengths[index], plan.alignment if in_plane else 1)
+        starts = _tile_starts(aligned, tile, strides[index], plan) - shifts[index]
+        if flipped and view.shifts:
+            starts = (length - tile - starts)[::-1]
+        halo = (plan.halo or 0) * in_plane
+        # Views with grids of their own must each count the same at every pixel.
+        axes.append(Axis(length, tile, starts, _window(tile, plan), halo, flipped, normalized=bool(view.shifts)))
+    margins = (0,) * plan.sliced + (plan.margin,) * (len(shape) - plan.sliced)
+    least_weight = _LEAST_WEIGHT[plan.preset] if plan.preset and plan.blend == "gaussian" else 0
+    return TileGrid(tuple(axes), view.swapped, margins, least_weight)
+
+
+def plan_tiles(shape: Shape, plan: Plan, few_shapes: bool = False) -> list[TileGrid]:
+    """A grid for each view of an image of this shape."""
+    return [_plan_view(shape, plan, view, few_shapes) for view in tta_transforms(plan)]

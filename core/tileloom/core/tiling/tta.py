@@ -1,43 +1,40 @@
-"""Test-time augmentation: the flips and turns of an image."""
+"""Test-time augmentation: the flips and turns under which the network sees an image."""
 
+import itertools
 from dataclasses import dataclass
 
-import numpy as np
-
-from tileloom.core.types import Array, Size
-from tileloom.wire.settings import Tta
+from tileloom.core.tiling.plans import Plan
 
 
 @dataclass(frozen=True)
 class TtaTransform:
-    """Bit 0 of the number mirrors left and right, bit 1 top and bottom, and bit 2 swaps the axes."""
+    """One view of the image. Both tuples follow the image's own axes."""
 
-    number: int
+    flips: tuple[bool, ...]
+    shifts: tuple[int, ...] | None = None
+    """The view has a grid of its own, which starts so many pixels before the flipped image.
 
-    @property
-    def shift(self) -> Size:
-        """Zeros added above and to the left, so that the views meet the model's pooling grid differently."""
-        return self.number % 4, (self.number + self.number // 4) % 4
-
-    def size(self, size: Size) -> Size:
-        height, width = size[::-1] if self.number & 4 else size
-        return height + self.shift[0], width + self.shift[1]
-
-    def apply(self, image: Array) -> Array:
-        """For (H, W) or (H, W, C)."""
-        image = self._flip(image.swapaxes(0, 1) if self.number & 4 else image)
-        if not self.number:
-            return image
-        return np.pad(image, [(self.shift[0], 0), (self.shift[1], 0), (0, 0)][: image.ndim])
-
-    def undo(self, maps: Array) -> Array:
-        """For (C, H, W)."""
-        image = self._flip(maps.transpose(1, 2, 0)[self.shift[0] :, self.shift[1] :])
-        return image.transpose(2, 1, 0) if self.number & 4 else image.transpose(2, 0, 1)
-
-    def _flip(self, image: Array) -> Array:
-        return image[:: -1 if self.number & 2 else 1, :: -1 if self.number & 1 else 1]
+    Each view then meets the network's pooling grid differently. With None, all share one grid of flipped tiles.
+    """
+    swapped: bool = False
+    """The last two axes change places."""
 
 
-def views_for(tta: Tta) -> list[TtaTransform]:
-    return [TtaTransform(number) for number in range({"none": 1, "flips": 4, "d4": 8}[tta])]
+def _shifted_view(number: int, leading: int) -> TtaTransform:
+    """Bit 0 of the number mirrors the view's columns, bit 1 its rows, and bit 2 swaps the axes first."""
+    swapped = bool(number & 4)
+    order = -1 if swapped else 1
+    flips = (bool(number & 2), bool(number & 1))[::order]
+    shifts = (number % 4, (number + number // 4) % 4)[::order]
+    return TtaTransform((False,) * leading + flips, (0,) * leading + shifts, swapped)
+
+
+def tta_transforms(plan: Plan) -> list[TtaTransform]:
+    axes = len(plan.input_tile)
+    if plan.tta == "none":
+        return [TtaTransform((False,) * len(plan.tile))]
+    if plan.tta == "d4" or (axes == 2 and not plan.preset and plan.mirror_axes is None):
+        return [_shifted_view(number, plan.sliced) for number in range(8 if plan.tta == "d4" else 4)]
+    mirrored = range(axes) if plan.mirror_axes is None else plan.mirror_axes
+    choices = [(False, True) if axis in mirrored else (False,) for axis in range(-plan.sliced, axes)]
+    return [TtaTransform(flips) for flips in itertools.product(*choices)]

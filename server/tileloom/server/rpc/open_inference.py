@@ -1,20 +1,20 @@
 """The Open Inference Protocol (KServe V2), through the same batcher as every other call."""
 
-import math
 import struct
 from importlib import metadata
 
 import numpy as np
 
-from tileloom.core.model.tensors import check_finite
+from tileloom.core.model.tensors import input_shape
 from tileloom.core.types import Array
 from tileloom.server.rpc.calls import Context, Servicer, rpc
 from tileloom.server.runtime.model import Model
-from tileloom.server.scheduling.admission import request_bytes
 from tileloom.server.scheduling.batcher import Caller
+from tileloom.server.tasks.classify import classify_live
 from tileloom.server.tasks.features import Extractor
 from tileloom.server.tasks.images import Outcome
-from tileloom.server.tasks.live import SegmentOptions, check_reply_size, classify_live, segment_live
+from tileloom.server.tasks.segment import SegmentOptions, segment_live, to_probabilities
+from tileloom.server.tasks.tensors import run_tensor
 from tileloom.v1 import open_inference_pb2 as pb
 from tileloom.wire.arrays import array_from_bytes
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, TileloomError, listing
@@ -27,16 +27,16 @@ _FILES = "image_bytes"
 
 def _input_shape(model: Model) -> list[int]:
     spec = model.manifest.input
-    height, width = spec.size or (-1, -1)
-    sides = {"N": -1, "C": spec.channels, "H": height, "W": width}
-    return [-1, height * width * spec.channels] if spec.layout == "flat" else [sides[axis] for axis in spec.layout]
+    return [-1, *input_shape(spec, spec.size or (-1,) * spec.axes)]
 
 
 def _file_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
     """The type and shape of each output for `image_bytes`, the default first."""
     task, classes = model.manifest.task, model.manifest.classes
-    if task == "segment":
-        return {"mask": ("UINT8", [1, -1, -1]), "probabilities": ("FP32", [1, -1, -1, classes])}
+    if model.manifest.segments:
+        sides = [1, *[-1] * model.manifest.input.axes]
+        mask = [*sides, classes] if model.manifest.multilabel else sides
+        return {"mask": ("UINT8", mask), "probabilities": ("FP32", [*sides, classes])}
     return {"features": ("FP32", [-1, -1])} if task == "embed" else {"probabilities": ("FP32", [-1, classes])}
 
 
@@ -89,7 +89,7 @@ class OpenInferenceServicer(Servicer):
         takes, sample = model.manifest.input, model.sample_output
         free = not takes.size
         sides = [
-            -1 if free and axis in "HWP" else side
+            -1 if free and axis in "DHWP" else side
             for axis, side in zip(model.manifest.output.layout[1:] + "...", sample.shape[1:], strict=False)
         ]
         output = model.manifest.output.name
@@ -118,7 +118,7 @@ class OpenInferenceServicer(Servicer):
         if files:
             results = await self._run_files(model, _split_files(raw) if raw else list(tensor.contents.files), wanted)
         else:
-            results = {offered[0]: await self._run_tensor(model, self._read_tensor(model, tensor, raw))}
+            results = {offered[0]: await run_tensor(self.engine, model, self._read_tensor(model, tensor, raw))}
         reply = pb.OpenInferResponse(model=model.name, version=model.version, id=request.id)
         for name in wanted:
             reply.outputs.add(
@@ -144,26 +144,19 @@ class OpenInferenceServicer(Servicer):
         self.engine.limits.check("pixels", batch.size // spec.channels, "the batch")
         return batch
 
-    async def _run_tensor(self, model: Model, batch: Array) -> Array:
-        size = model.sample_output.nbytes * batch.size // (math.prod(model.size) * model.manifest.input.channels)
-        check_reply_size(size, "send a smaller batch")
-        with self.engine.memory.hold(request_bytes(batch) + 4 * size):
-            output = await self.engine.batcher.submit(model.session, batch, Caller())
-        check_finite(output)
-        return output
-
     async def _run_files(self, model: Model, files: list[bytes], wanted: list[str]) -> dict[str, Array]:
         engine, task = self.engine, model.manifest.task
         engine.limits.check("items", len(files), "the request")
-        if not files or (task == "segment" and len(files) > 1):
+        if not files or (model.manifest.segments and len(files) > 1):
             raise InvalidInput("give one image to segment, or one or more to classify")
-        if task == "segment":
+        if model.manifest.segments:
             options = SegmentOptions(probabilities="probabilities" in wanted)
-            result = await segment_live(engine, model, files[0], None, options, lambda segmented: segmented)
-            found = {"mask": result.ids, "probabilities": result.probabilities}
-            return {name: array[None] for name, array in found.items() if array is not None}
+            result = await segment_live(engine, model, files[0], None, options)
+            found = {"mask": np.moveaxis(result.mask, 0, -1) if model.manifest.multilabel else result.mask}
+            if result.scores is not None:
+                found["probabilities"] = to_probabilities(result.scores, model.manifest.classes)
+            return {name: array[None] for name, array in found.items()}
         if task == "embed":
             extractor = Extractor(engine, model, FeatureSettings(), Caller())
-            check_reply_size(4 * len(files) * extractor.length, "send fewer images")
             return {"features": _stack(await extractor.run(files))}
         return {"probabilities": _stack((await classify_live(engine, model, files, None)).outcomes)}

@@ -1,12 +1,16 @@
 """The server's own types to messages."""
 
+import numpy as np
+
 from tileloom.core.io.render import mask_png
 from tileloom.core.tiling.plans import plan_tiling
+from tileloom.core.types import SpatialImage
 from tileloom.server.runtime.model import Model
+from tileloom.server.tasks.classify import Classified
 from tileloom.server.tasks.images import Outcome
-from tileloom.server.tasks.live import Classified, Segmented
+from tileloom.server.tasks.segment import Segmented, to_probabilities
 from tileloom.v1 import types_pb2, vision_pb2
-from tileloom.wire.arrays import array_to_message
+from tileloom.wire.arrays import array_to_message, image_to_message
 from tileloom.wire.errors import TileloomError
 from tileloom.wire.messages import enum_name, tiling_to_message
 from tileloom.wire.settings import Tiling
@@ -19,32 +23,42 @@ def version(model: Model) -> types_pb2.ModelVersion:
 
 def model_info(model: Model) -> vision_pb2.ModelInfo:
     manifest = model.manifest
-    segments = manifest.task == "segment"
-    return vision_pb2.ModelInfo(
+    info = vision_pb2.ModelInfo(
         model=version(model),
         task=enum_name(types_pb2.Task, manifest.task),
         labels=manifest.class_names,
         labelled=bool(manifest.labels),
-        input_shape=(*(manifest.input.size or (0, 0)), manifest.input.channels),
+        input_shape=(*(manifest.input.size or (0,) * manifest.input.axes), manifest.input.channels),
         preprocess=manifest.preprocess,
         device=model.device,
         precision=model.precision,
-        usual_tile=model.size if segments else (),
-        takes_whole=bool(manifest.whole and manifest.whole.reach is not None),
-        tiling=tiling_to_message(plan_tiling(Tiling(), manifest).settings()) if segments else None,
+        nodes_on_cpu=model.session.nodes_on_cpu,
+        mpp=manifest.mpp,
         layers=[vision_pb2.Layer(name=name, shape=layer.shape) for name, layer in model.layers.items()],
-        feature_layer=None if segments else manifest.default_layer,
+        feature_layer=None if manifest.segments else manifest.default_layer,
     )
+    if manifest.segments:
+        info.usual_tile.extend(model.size)
+        info.tiling.CopyFrom(tiling_to_message(plan_tiling(Tiling(), manifest).settings()))
+    if manifest.whole and manifest.whole.reach is not None:
+        whole = plan_tiling(Tiling("whole"), manifest)
+        info.takes_whole, info.halo, info.period = True, whole.halo or 0, whole.alignment
+    return info
 
 
 def segmentation(model: Model, result: Segmented) -> vision_pb2.SegmentResponse:
-    return vision_pb2.SegmentResponse(
-        model=version(model),
-        mask_png=mask_png(result.ids, model.manifest.classes),
-        probabilities=None if result.probabilities is None else array_to_message(result.probabilities),
-        labels=model.class_names,
-        tiles=result.tiles,
-    )
+    manifest, mask = model.manifest, result.mask
+    reply = vision_pb2.SegmentResponse(model=version(model), labels=model.class_names, tiles=result.tiles)
+    if mask.ndim - manifest.multilabel == 3:
+        values = np.moveaxis(mask, 0, -1) if manifest.multilabel else mask
+        reply.volume_mask.CopyFrom(image_to_message(SpatialImage(values, result.geometry)))
+    elif manifest.multilabel:
+        reply.class_masks_png.extend(mask_png(plane, 2) for plane in mask)
+    else:
+        reply.mask_png = mask_png(mask, manifest.classes)
+    if result.scores is not None:
+        reply.probabilities.MergeFrom(array_to_message(to_probabilities(result.scores, manifest.classes)))
+    return reply
 
 
 def classifications(model: Model, result: Classified, top_k: int) -> vision_pb2.ClassifyResponse:

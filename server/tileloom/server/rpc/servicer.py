@@ -1,17 +1,16 @@
 """tileloom.v1.VisionService."""
 
 from collections.abc import AsyncIterator
-from functools import partial
 
 from tileloom.server.rpc import evaluate_messages, replies
 from tileloom.server.rpc.calls import Context, Servicer, rpc
 from tileloom.server.rpc.requests import read_image, read_images
-from tileloom.server.scheduling.admission import request_bytes
 from tileloom.server.scheduling.batcher import Caller
+from tileloom.server.tasks.classify import classify_live
 from tileloom.server.tasks.evaluate.records import ItemResult
 from tileloom.server.tasks.evaluate.stream import evaluate, waiting_for_caller
 from tileloom.server.tasks.features import Extractor
-from tileloom.server.tasks.live import SegmentOptions, check_reply_size, classify_live, segment_live
+from tileloom.server.tasks.segment import SegmentOptions, segment_live
 from tileloom.v1 import evaluate_pb2, vision_pb2, vision_pb2_grpc
 from tileloom.wire import messages
 from tileloom.wire.errors import InvalidSettings
@@ -32,8 +31,8 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
             messages.tiling_from_message(request.tiling), _threshold(request), request.probabilities
         )
         region = read_image(request.region) if request.HasField("region") else None
-        pack = partial(replies.segmentation, model)
-        return await segment_live(self.engine, model, read_image(request.image), region, options, pack)
+        result = await segment_live(self.engine, model, read_image(request.image), region, options)
+        return await self.engine.offload(replies.segmentation, model, result)
 
     @rpc
     async def Classify(self, request: vision_pb2.ClassifyRequest, context: Context) -> vision_pb2.ClassifyResponse:
@@ -47,11 +46,8 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
     ) -> vision_pb2.ExtractFeaturesResponse:
         model, images = self.model(request.model), read_images(request.images, self.engine.limits)
         extractor = Extractor(self.engine, model, messages.features_from_message(request.settings), Caller())
-        size = len(images) * (4 * extractor.length + 32)
-        check_reply_size(size, "send fewer images, or pool")
-        with self.engine.memory.hold(request_bytes(*images) + 3 * size):
-            outcomes = await extractor.run(images)
-            return await self.engine.offload(replies.features, model, extractor.layer_name, outcomes)
+        outcomes = await extractor.run(images)
+        return await self.engine.offload(replies.features, model, extractor.layer_name, outcomes)
 
     @rpc
     async def Evaluate(  # type: ignore[override]  # The stubs know only handlers that yield.

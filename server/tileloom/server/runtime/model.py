@@ -1,22 +1,21 @@
 """A model that is loaded, warmed and ready for requests."""
 
-import threading
+import asyncio
 from collections.abc import Sequence
-
-import numpy as np
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from tileloom.core.model.folder import StoredModel
-from tileloom.core.model.graphs import cut_at, to_half
+from tileloom.core.model.graphs import cut_at
 from tileloom.core.model.manifest import Layer
-from tileloom.core.model.tensors import to_input, to_maps
+from tileloom.core.model.tensors import check_maps
 from tileloom.core.tiling.plans import plan_tiling, usual_tile
-from tileloom.core.types import Array, Size
 from tileloom.server.runtime.device import Device
 from tileloom.server.runtime.session import Session
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, listing
 from tileloom.wire.settings import Task, Tiling
 
 _LAYER_SESSIONS = 4
+"""Each holds a copy of the weights before its layer, so only the most recently used are kept."""
 
 
 class Model:
@@ -27,25 +26,17 @@ class Model:
         self.device = ",".join(map(str, devices))
         self.class_names = self.manifest.class_names
         self.preprocess = self.manifest.preprocessor()
-        output = self.manifest.output
         self.layers = self.manifest.all_layers
+        self.size = usual_tile(self.manifest)
+        """The input size of a whole image, or of a default tile."""
         # An option on the server outranks the manifest.
         self.precision = devices[0].precision or self.manifest.runtime.precision or "fp32"
-        self._graph, self._devices = stored.graph, devices  # onnxruntime holds on to these bytes anyway.
-        self.session = self._open(stored.graph, output.name)
-        self._cutting = threading.Lock()
-        self._layer_sessions: dict[str, Session] = {}
-        self.sample_output = self.session.warm_up(self.blank(self.size))
+        self._stored, self._devices = stored, devices
+        self.session = self._open(stored.graph, self.manifest.output.name)
+        self._builder = ThreadPoolExecutor(1, "layers")  # Its thread starts with the first layer that is asked for.
+        self._layer_sessions: dict[str, Future[Session]] = {}
+        self.sample_output = self.session.sample_output
         self._check_output()
-
-    @property
-    def size(self) -> Size:
-        """The input size of a whole image, or of a default tile."""
-        return self.manifest.input.size or usual_tile(self.manifest)
-
-    def blank(self, size: Size) -> Array:
-        """An input tensor of one empty image."""
-        return to_input(np.zeros((1, *size, self.manifest.input.channels), np.float32), self.manifest.input)
 
     def require(self, *tasks: Task) -> None:
         if self.manifest.task not in tasks:
@@ -61,32 +52,27 @@ class Model:
             )
         return self.layers[name]
 
-    def session_for(self, layer: Layer) -> Session:
-        """A session that computes nothing past the layer. The first call for a layer blocks to make it."""
+    async def session_for(self, layer: Layer) -> Session:
+        """A session that computes nothing past the layer. It is built on a thread that no other model waits for."""
         if layer.tensor == self.manifest.output.name:
             return self.session
-        sessions = self._layer_sessions
-        with self._cutting:
-            known = sessions.pop(layer.tensor, None)
-            session = sessions[layer.tensor] = known or self._open_layer(layer.tensor)
-            if len(sessions) > _LAYER_SESSIONS:
-                del sessions[next(iter(sessions))]
-        return session
+        sessions, tensor = self._layer_sessions, layer.tensor
+        building = sessions.pop(tensor, None)
+        if building is None or (building.done() and building.exception()):
+            building = self._builder.submit(lambda: self._open(cut_at(self._stored.graph, tensor), tensor))
+        sessions[tensor] = building
+        if len(sessions) > _LAYER_SESSIONS:
+            del sessions[next(iter(sessions))]
+        return building.result() if building.done() else await asyncio.shield(asyncio.wrap_future(building))
 
     def _open(self, graph: bytes, output: str) -> Session:
-        graph = to_half(graph) if self.precision == "fp16" else graph
-        return Session(self.name, graph, self.manifest, output, self._devices)
-
-    def _open_layer(self, tensor: str) -> Session:
-        session = self._open(cut_at(self._graph, tensor), tensor)
-        session.warm_up(self.blank(self.size))
-        return session
+        return Session(self.name, graph, self._stored.path.parent, self.manifest, output, self._devices, self.precision)
 
     def _check_output(self) -> None:
         output, spec = self.sample_output, self.manifest.output
-        if self.manifest.task == "segment":
-            to_maps(output, spec, self.size)
+        if self.manifest.segments:
             plan_tiling(Tiling(), self.manifest)
+            check_maps(output.shape[1:], spec, self.size)
         elif output.size != spec.channels:
             raise InvalidInput(
                 f"{self.name} gives {output.size} values an image, but output.channels is {spec.channels}"

@@ -29,7 +29,7 @@ class Engine:
         self.limits = limits
         self.cores = count_cores()
         self.metrics = metrics
-        self.batcher = Batcher(metrics, len(devices))
+        self.batcher = Batcher(metrics, devices)
         self.admission = Admission(limits)
         self.memory = Budget(limits.memory, "memory")
         self.thumbnail_turn = threading.Lock()

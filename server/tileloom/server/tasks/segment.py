@@ -1,174 +1,234 @@
-"""Segmentation: an image of any size, through a model that takes tiles."""
+"""Segmentation: an image of any size, through a model that takes tiles. Segment and Evaluate both run this."""
 
 import asyncio
+import itertools
 import math
+import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from tileloom.core.io.decode import DECODING_BYTES, LazyImage
-from tileloom.core.io.files import describe, size_of
+from tileloom.core.decision import Rule, painted_probabilities
+from tileloom.core.io.decode import LazyImage
+from tileloom.core.io.files import describe
 from tileloom.core.io.masks import Mask, read_mask
-from tileloom.core.model.tensors import activate, check_probabilities, to_input, to_maps
-from tileloom.core.tiling.grid import Mosaic, count_tiles
-from tileloom.core.tiling.plans import Plan
-from tileloom.core.tiling.tta import TtaTransform, views_for
-from tileloom.core.transforms.steps import resize
-from tileloom.core.types import Array, ImageData, Size
+from tileloom.core.model.kernels import Kernel
+from tileloom.core.model.tensors import check_maps, input_shape
+from tileloom.core.tiling.blocks import Block
+from tileloom.core.tiling.canvas import Canvas
+from tileloom.core.tiling.grid import TileGrid, plan_tiles
+from tileloom.core.tiling.kernels import Outputs
+from tileloom.core.tiling.plans import format_shape, plan_tiling
+from tileloom.core.tiling.tiler import Network, Tiler, working_values
+from tileloom.core.transforms.inverse import Inverse
+from tileloom.core.types import Array, Geometry, ImageData, Shape
 from tileloom.server.runtime.model import Model
-from tileloom.server.scheduling.batcher import Caller, abandon
+from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
-from tileloom.wire.errors import InvalidSettings
+from tileloom.server.tasks.memory import reply_bytes, working
+from tileloom.wire.settings import Tiling
+
+_turns = itertools.count()
+_MOST_BLOCKS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True)
 class PreparedImage:
-    """An image that is decoded, checked and ready to be cut."""
-
-    size: Size
-    """Of the upright input, and so of the result."""
+    pixels: Array
+    """Channels last, before the model's scale and offset."""
+    inverse: Inverse
     region: Mask | None
-    image: Array
-    """Preprocessed: float32, (H, W, C)."""
     wanted: Array | None
-    """The pixels of `image` that the region's result depends on."""
+    """The pixels that the region's result depends on."""
 
 
-def choose_threshold(asked: float | None, stored: float | None, classes: int) -> float | None:
-    """The threshold for two classes; with more, the most probable class wins."""
-    if classes == 2:
-        return next(value for value in (asked, stored, 0.5) if value is not None)
-    if asked is not None:
-        raise InvalidSettings(f"a threshold applies to two classes, and there are {classes}")
-    return None
-
-
-def decide(scores: Array, threshold: float | None) -> Array:
-    """uint8 class ids for scores as `Segmenter.run` gives them."""
-    if threshold is not None:
-        positive: Array = scores[0] >= np.float32(threshold)
-        return positive.view(np.uint8)
-    # argmax along the first axis would copy every score.
-    ids, best = np.zeros(scores.shape[1:], np.uint8), scores[0].copy()
-    for index in range(1, len(scores)):
-        np.putmask(ids, scores[index] > best, index)
-        np.maximum(best, scores[index], out=best)
-    return ids
-
-
-def to_probabilities(scores: Array) -> Array:
-    """(H, W, classes) for scores as `Segmenter.run` gives them."""
-    return np.stack([1 - scores[0], scores[0]], axis=2) if len(scores) == 1 else scores.transpose(1, 2, 0)
+@dataclass(frozen=True)
+class Segmented:
+    mask: Array
+    """uint8 class ids on the input's grid. Multi-label: a plane of 0 and 1 for each class, (classes, *pixels)."""
+    scores: Array | None
+    """float32 probabilities, (classes, *pixels). Of two exclusive classes only the second's, (1, *pixels)."""
+    region: Mask | None
+    geometry: Geometry
+    tiles: int
+    confidence: float | None
 
 
 class Segmenter:
     """One model under one tiling."""
 
-    def __init__(self, engine: Engine, model: Model, plan: Plan, caller: Caller) -> None:
-        engine.limits.check("pixels", math.prod(plan.tile), "the tile")
-        self._engine, self._model, self._plan, self._caller = engine, model, plan, caller
-        self._views = views_for(plan.tta)
-        # With two classes the first's probability follows from the second's, which halves the work.
-        self._channels = 1 if model.manifest.classes == 2 else model.manifest.classes
+    def __init__(self, engine: Engine, model: Model, tiling: Tiling, threshold: float | None, caller: Caller) -> None:
+        model.require("segment", "segment-multilabel")
+        manifest = model.manifest
+        self.rule = Rule.for_pixels(manifest.multilabel, manifest.classes, threshold, manifest.threshold)
+        self.plan = plan_tiling(tiling, manifest)
+        engine.limits.check("pixels", math.prod(self.plan.input_tile), "the tile")
+        self._engine, self._model, self._caller = engine, model, caller
+        self._outputs = Outputs.of(manifest, blends_logits=bool(self.plan.preset))
+        self._network = Network(manifest.input, self._outputs, model.preprocess.affine)
+        # The device runs one block while others are cut and folded.
+        self._window = min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT)
 
-    def open(self, image: ImageData) -> LazyImage:
-        """Refuse, from its header alone, an image that would be too much work."""
-        limits, plan = self._engine.limits, self._plan
-        picture = LazyImage(image, limits)
-        size = self._model.preprocess.output_size(picture.size, limits)
-        tiles = sum(count_tiles(view.size(size), plan) for view in self._views)
-        what = f"the image ({describe(picture.size)})"
-        limits.check("tiles", tiles, f"{what} at stride {plan.stride[0]}")
-        pixels = max(math.prod(picture.size), math.prod(map(max, size, plan.tile)))
-        limits.check("values", pixels * self._channels, f"{what} with {self._model.manifest.classes} classes")
-        return picture
+    def _grids(self, shape: Shape) -> list[TileGrid]:
+        plan = self.plan if len(shape) == len(self.plan.tile) else self.plan.over_slices()
+        return plan_tiles(shape, plan, self._engine.devices[0].pads_batches)
 
-    def footprint(self, picture: LazyImage, copies: int) -> int:
-        """About how many bytes the image will need, if its probabilities are held so many more times."""
-        pixels = max(
-            math.prod(picture.size), math.prod(self._model.preprocess.output_size(picture.size, self._engine.limits))
-        )
-        canvases = 1 + (len(self._views) > 1)
-        return pixels * (DECODING_BYTES + 4 * (self._channels * canvases + self._model.manifest.classes * copies))
+    def _tile_shape(self, grid: TileGrid) -> Shape:
+        return input_shape(self._network.input, grid.input_tile[-self._network.input.axes :])
 
-    def prepare(self, picture: LazyImage, region: ImageData | None) -> PreparedImage:
+    def _block_tiles(self, grids: list[TileGrid]) -> int:
+        return self._model.session.batch_sizes(self._tile_shape(grids[0]))[-1]
+
+    def open(self, data: ImageData) -> LazyImage:
+        """Refuse, from its header alone, an image that would be too much work. This blocks."""
+        limits = self._engine.limits
+        image = LazyImage(data, limits, self._network.input.axes)
+        grids = self._grids(self._model.preprocess.output_size(image.size, limits, image.geometry))
+        what = f"the image ({describe(image.size)}) at stride {format_shape(self.plan.stride)}"
+        limits.check("tiles", sum(grid.count for grid in grids), what)
+        return image
+
+    def _cost(self, image: LazyImage, scores: bool) -> int:
+        """About how many bytes the work needs, from decoding to the finished arrays."""
+        limits, classes = self._engine.limits, self._outputs.kept
+        shape = self._model.preprocess.output_size(image.size, limits, image.geometry)
+        grids, area = self._grids(shape), math.prod(image.size)
+        tiles, in_flight = min(self._block_tiles(grids), grids[0].count), self._window
+        sums = working_values(grids, tiles, in_flight, self._network)
+        what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
+        limits.check("values", max(area * classes * scores, math.prod(grids[0].tile) * classes), what)
+        result = area * (classes if self.rule.multilabel else 1) + 4 * area * classes * scores
+        on_host = 4 * sums * (self._engine.devices[0].gpu is None)
+        network = self._model.session.run_bytes(self._tile_shape(grids[0]), tiles)
+        return image.decoding_bytes * max(area, math.prod(shape)) // area + result + on_host + network
+
+    async def run(self, image: LazyImage, region: ImageData | None, scores: bool, extra_bytes: int = 0) -> Segmented:
+        """With `scores`, the probabilities leave the device too. `extra_bytes` are reserved for the caller."""
+        engine = self._engine
+        async with working(engine, self._cost(image, scores) + extra_bytes):
+            prepared = await engine.offload(self._prepare, image, region)
+            canvas, tiles = await self._run_tiles(prepared, scores)
+            mask, found = await engine.offload(self._finish, canvas, prepared)
+        return Segmented(mask, found, prepared.region, image.geometry, tiles, canvas.confidence)
+
+    def _prepare(self, image: LazyImage, region: ImageData | None) -> PreparedImage:
         with self._engine.metrics.stage_seconds(self._model.name, "decode").time():
-            return self._prepare(picture, region)
+            pixels, inverse = self._model.preprocess.prepare(image)
+            if region is None:
+                return PreparedImage(pixels, inverse, None, None)
+            mask = read_mask(region, "region", 2, self._engine.limits, image.size, geometry=image.geometry)
+            return PreparedImage(pixels, inverse, mask, inverse.needed(mask.ids.view(bool)))
 
-    def _prepare(self, picture: LazyImage, region: ImageData | None) -> PreparedImage:
-        pixels = picture.decode(self._model.manifest.input.channels)
-        size, image = size_of(pixels.values), self._model.preprocess(pixels)
-        if region is None:
-            return PreparedImage(size, None, image, None)
-        mask = read_mask(region, "region", 2, self._engine.limits, size)
-        wanted = mask.ids.view(bool)
-        if size_of(image) != size:
-            import cv2
+    async def _run_tiles(self, image: PreparedImage, scores: bool) -> tuple[Canvas, int]:
+        engine, model = self._engine, self._model
+        device = engine.devices[next(_turns) % len(engine.devices)]  # An image's sums stay on one device.
+        device_seconds = engine.metrics.stage_seconds(model.name, "model")
 
-            touched = resize(wanted[..., None].astype(np.float32), size_of(image))[..., 0] > 0
-            wanted = cv2.dilate(touched.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
-        return PreparedImage(size, mask, image, wanted)
+        def run_kernel(kernel: Kernel, /, *inputs: Any) -> list[Any]:
+            started = time.perf_counter()
+            outputs = device.run_kernel(kernel, *inputs)
+            device_seconds.observe(time.perf_counter() - started)
+            return outputs
 
-    async def run(self, scene: PreparedImage) -> tuple[Array, int]:
-        """Probabilities as float32 (classes, H, W), and the number of tiles run.
+        grids = self._grids(image.pixels.shape[:-1])
+        batch = self._block_tiles(grids)
+        tiler = Tiler(run_kernel, self._network, image.pixels, grids, batch, image.inverse)
+        threshold = 0.5 if self.rule.threshold is None else self.rule.threshold
+        canvas = Canvas(run_kernel, image.inverse.covered_size, self._outputs, self.rule.multilabel, threshold, scores)
+        full, tiles = sum(grid.count for grid in grids) > batch, 0
 
-        For two classes only the second's are given, as (1, H, W).
-        """
-        total, tiles = await self._run_view(scene, self._views[0])
-        for view in self._views[1:]:
-            scores, count = await self._run_view(scene, view)
-            await self._engine.offload(np.add, total, scores, total)
-            tiles += count
-        return await self._engine.offload(self._finish, total, scene), tiles
+        def cut(block: Block) -> tuple[Array | None, Any]:
+            indices = block.tile_indices(image.wanted)
+            return indices, tiler.cut(block, indices) if indices is None or len(indices) else None
 
-    async def _run_view(self, scene: PreparedImage, view: TtaTransform) -> tuple[Array, int]:
-        engine, session, spec = self._engine, self._model.session, self._model.manifest.input
-        mosaic = await engine.offload(self._lay_out, scene, view)
-        batches = mosaic.places(session.batch_sizes((*mosaic.tile, spec.channels))[-1])
+        async def run_block(block: Block) -> Any:
+            nonlocal tiles
+            indices, inputs = await engine.offload(cut, block)
+            if inputs is None:
+                return None
+            results = await engine.batcher.submit(model.session, inputs, self._caller, full=full)
+            del inputs
+            check_maps(results.shape[1:], model.manifest.output, block.grid.input_tile[-model.manifest.input.axes :])
+            tiles += len(results)
+            engine.metrics.tiles(model.name).inc(len(results))
+            return await engine.offload(tiler.fold, block, indices, results)
 
-        def cut_next() -> tuple[Array, Array] | None:
-            places = next(batches, None)
-            return None if places is None else (places, to_input(mosaic.cut(places), spec))
+        def merge(block: Block, sums: Any) -> None:
+            for box, values in tiler.merge(block, sums):
+                canvas.draw(box, values)
 
-        # Batches are blended in order, so the result does not depend on who else is calling.
-        running: deque[tuple[Array, asyncio.Future[Array]]] = deque()
-        tiles = 0
+        # Blocks are merged in order, so the result does not depend on who else is calling.
+        blocks, running = tiler.blocks(), deque[tuple[Block, asyncio.Task[Any]]]()
         try:
-            while (cut := await engine.offload(cut_next)) or running:
-                if cut:
-                    running.append((cut[0], engine.batcher.submit(session, cut[1], self._caller)))
-                    tiles += len(cut[0])
-                # Each device keeps one batch running and one waiting while the host cuts and blends.
-                if not cut or len(running) > 2 * len(engine.devices):
-                    places, outputs = running.popleft()
-                    await engine.offload(self._blend, mosaic, places, await outputs)
+            while True:
+                for block in itertools.islice(blocks, self._window - len(running)):
+                    running.append((block, asyncio.create_task(run_block(block))))
+                if not running:
+                    return canvas, tiles
+                await engine.offload(merge, running[0][0], await running[0][1])
+                running.popleft()
         finally:
-            for _, outputs in running:
-                abandon(outputs)
-        return view.undo(await engine.offload(mosaic.finish)), tiles
+            for _, task in running:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Or asyncio would log a failure that nobody looked at.
 
-    def _lay_out(self, scene: PreparedImage, view: TtaTransform) -> Mosaic:
-        wanted = None if scene.wanted is None else view.apply(scene.wanted)
-        plan = self._plan.fitted(view.size(size_of(scene.image)), self._engine.devices[0].pads_batches)
-        return Mosaic(view.apply(scene.image), wanted, plan, self._channels)
-
-    def _blend(self, mosaic: Mosaic, places: Array, outputs: Array) -> None:
-        manifest = self._model.manifest
+    def _finish(self, canvas: Canvas, image: PreparedImage) -> tuple[Array, Array | None]:
+        """The mask and the scores on the input's grid. Outside the region, or what was trimmed, the class is 0."""
         with self._engine.metrics.stage_seconds(self._model.name, "stitch").time():
-            probabilities = activate(to_maps(outputs, manifest.output, mosaic.tile), manifest)
-            check_probabilities(probabilities, outputs)
-            mosaic.add(places, probabilities[:, -self._channels :])
-        self._engine.metrics.tiles(self._model.name).inc(len(places))
+            inverse, multilabel, scores = image.inverse, self.rule.multilabel, canvas.scores
+            mask = inverse.restore(canvas.mask if multilabel else canvas.mask[0])
+            if image.region:
+                mask *= image.region.ids
+            if scores is None:
+                return mask, None
+            if self._outputs.regions:
+                scores = painted_probabilities(scores, self._outputs.regions)[self.rule.classes == 2 :]
+            scores = inverse.restore(scores)
+            if image.region:
+                scores *= image.region.ids
+            if (
+                len(scores) > 1
+                and not multilabel
+                and (image.region or scores[0].size > math.prod(inverse.covered_size))
+            ):
+                scores[0][~scores.any(axis=0)] = 1
+            return mask, scores
 
-    def _finish(self, scores: Array, scene: PreparedImage) -> Array:
-        if len(self._views) > 1:
-            scores /= len(self._views)
-        if scores.shape[1:] != scene.size:
-            scores = np.stack([resize(plane[..., None], scene.size)[..., 0] for plane in scores])
-        np.minimum(scores, 1, out=scores)
-        if scene.region:
-            scores *= scene.region.ids
-            if len(scores) > 1:
-                scores[0] += 1 - scene.region.ids
-        return scores
+
+@dataclass(frozen=True)
+class SegmentOptions:
+    tiling: Tiling = field(default_factory=Tiling)
+    threshold: float | None = None
+    probabilities: bool = False
+
+
+async def segment_live(
+    engine: Engine, model: Model, data: ImageData, region: ImageData | None, options: SegmentOptions
+) -> Segmented:
+    """Segment for a caller who waits for the mask, whose classes are counted in the metrics."""
+    segmenter = Segmenter(engine, model, options.tiling, options.threshold, Caller())
+    image = await engine.offload(segmenter.open, data)
+    size = math.prod(image.size) * (1 + 4 * model.manifest.classes * options.probabilities)
+    reply = reply_bytes(size, "ask for the mask alone, or send the image in parts")
+    result = await segmenter.run(image, region, options.probabilities, reply)
+    _count_pixels(engine, model, result)
+    return result
+
+
+def _count_pixels(engine: Engine, model: Model, result: Segmented) -> None:
+    """From a grid of some thousands of pixels, which is plenty to see a drift."""
+    planes = result.mask if model.manifest.multilabel else result.mask[None]
+    step = max(1, round((planes[0].size / 2**14) ** (1 / planes[0].ndim)))
+    sample = planes[:, *[np.s_[::step]] * planes[0].ndim].reshape(len(planes), -1)
+    counts = sample.sum(axis=1) if model.manifest.multilabel else np.bincount(sample[0])
+    for name, count in zip(model.class_names, counts.tolist(), strict=False):
+        engine.metrics.predictions(model.name, name).inc(count * planes.size / sample.size)
+    if result.confidence is not None:
+        engine.metrics.confidence(model.name).observe(result.confidence)
+
+
+def to_probabilities(scores: Array, classes: int) -> Array:
+    """(*pixels, classes) for `Segmented.scores`."""
+    return np.stack([1 - scores[0], scores[0]], axis=-1) if len(scores) < classes else np.moveaxis(scores, 0, -1)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from tileloom.core.decision import Rule
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.io.masks import Mask
 from tileloom.core.io.panels import draw_panels
@@ -16,7 +17,6 @@ from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.masks import MaskPair
 from tileloom.core.metrics.report import Results
 from tileloom.core.metrics.segmentation import MaskMetrics, MaskTally, State
-from tileloom.core.tiling.plans import plan_tiling
 from tileloom.core.types import Array, Geometry
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.admission import reserve
@@ -25,7 +25,7 @@ from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.evaluate.gallery import Gallery
 from tileloom.server.tasks.evaluate.masks import Headers, MaskReader
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome, Panels
-from tileloom.server.tasks.segment import Segmenter, choose_threshold, decide
+from tileloom.server.tasks.segment import Segmenter
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
 from tileloom.wire.settings import EvaluateSettings
 
@@ -63,9 +63,10 @@ class SegmentationEvaluation:
             raise InvalidSettings(f"a mask holds at most {MOST_CLASSES} classes; got {len(classes)} labels")
         self._reader = MaskReader(settings, classes, engine.limits)
         stored = model.manifest.threshold if model else None
-        self._threshold = choose_threshold(settings.threshold, stored, 2 if classes.multilabel else len(classes))
-        self._plan = plan_tiling(settings.tiling, model.manifest) if model else None
-        self._segmenter = Segmenter(engine, model, self._plan, Caller(live=False)) if model and self._plan else None
+        self._rule = Rule.for_pixels(classes.multilabel, len(classes), settings.threshold, stored)
+        self._segmenter = (
+            Segmenter(engine, model, settings.tiling, settings.threshold, Caller(live=False)) if model else None
+        )
         self._metrics = MaskMetrics(classes, settings)
         self._tally = MaskTally(self._metrics, settings)
         self._merging = threading.Lock()
@@ -94,15 +95,14 @@ class SegmentationEvaluation:
     async def _run_model(self, segmenter: Segmenter, example: Example) -> ItemState:
         offload = self._engine.offload
         picture = await offload(segmenter.open, example.need("image"))
-        await reserve(segmenter.footprint(picture, copies=1) + self._metrics.cost(math.prod(picture.size)))
-        geometry = picture.geometry
-        scene = await offload(segmenter.prepare, picture, example.region)
-        del picture  # It holds the decoded file.
-        truth = await offload(self._reader.truth, example, scene.size, geometry)
-        scores, tiles = await segmenter.run(scene)
-        return await offload(
-            lambda: self._count(_Case(example, truth, scene.region, self._decide(scores), scores, tiles))
-        )
+        area = math.prod(picture.size)
+        await reserve(self._metrics.cost(area))
+        truth = await offload(self._reader.truth, example, picture.size, picture.geometry)
+        # Curves need every probability on the host. Past the limit, as for a volume of many classes, they are left out.
+        scores = area * len(self._classes) <= self._engine.limits.values
+        found = await segmenter.run(picture, example.region, scores, self._metrics.cost(area))
+        case = _Case(example, truth, found.region, self._as_mask(found.mask), found.scores, found.tiles)
+        return await offload(self._count, case)
 
     def _read_ready(self, example: Example, headers: Headers) -> _Case:
         grid = headers.prediction.size, headers.prediction.geometry
@@ -110,12 +110,10 @@ class SegmentationEvaluation:
         truth, region = self._reader.truth(example, *grid), self._reader.region(example, *grid)
         if isinstance(prediction, Mask):
             return _Case(example, truth, region, prediction, None)
-        return _Case(example, truth, region, self._decide(prediction), prediction)
+        return _Case(example, truth, region, self._as_mask(self._rule.mask(prediction)), prediction)
 
-    def _decide(self, scores: Array) -> Mask:
-        return Mask(
-            scores >= np.float32(self._threshold) if self._classes.multilabel else decide(scores, self._threshold)
-        )
+    def _as_mask(self, decided: Array) -> Mask:
+        return Mask(decided.view(bool) if self._classes.multilabel else decided)
 
     def _count(self, case: _Case) -> ItemState:
         example, truth = case.example, case.truth
@@ -185,6 +183,6 @@ class SegmentationEvaluation:
             else ItemResult(whole.first, InvalidInput(f"{whole.failed:,} of its {whole.parts:,} windows failed"))
             for whole in self._wholes.values()
         ]
-        results = self._tally.report(self._threshold)
-        results.figures.settings |= asdict(self._plan.settings()) if self._plan else {}
+        results = self._tally.report(self._rule.threshold)
+        results.figures.settings |= asdict(self._segmenter.plan.settings()) if self._segmenter else {}
         return results, wholes

@@ -1,0 +1,64 @@
+"""Adding up boxes of values on a device, in memory that follows the front of the sweep and not the image."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tileloom.core.model.kernels import RunKernel
+from tileloom.core.tiling import kernels
+from tileloom.core.tiling.blocks import Box
+from tileloom.core.types import Shape
+
+Grid = Sequence[Sequence[slice]]
+"""Ranges along each axis. Every combination of them is a box."""
+
+
+class TileMerger:
+    """An image's sums, held in chunks. A chunk exists from the first box that falls on it until the last."""
+
+    def __init__(self, run: RunKernel, shape: Shape, chunk: Shape, expected: Sequence[Grid]) -> None:
+        """`expected` are the boxes that will be added, each once."""
+        self._run, self._chunk = run, chunk
+        self.ranges = [
+            [slice(start, min(start + side, length)) for start in range(0, length, side)]
+            for length, side in zip(shape, chunk, strict=True)
+        ]
+        """The chunks, along each axis."""
+        self._sums: dict[Shape, Any] = {}
+        self._waiting = np.zeros([len(ranges) for ranges in self.ranges], np.int64)
+        for grid in expected:
+            self._waiting += reduce(np.multiply.outer, itertools.starmap(self._count_overlaps, enumerate(grid)))
+
+    def _overlapped(self, axis: int, pixels: slice) -> range:
+        start, stop = max(pixels.start, 0), min(pixels.stop, self.ranges[axis][-1].stop)
+        return range(start // self._chunk[axis], -(-stop // self._chunk[axis])) if start < stop else range(0)
+
+    def _count_overlaps(self, axis: int, ranges: Sequence[slice]) -> Any:
+        counts = np.zeros(len(self.ranges[axis]), np.int64)
+        for pixels in ranges:
+            chunks = self._overlapped(axis, pixels)
+            counts[chunks.start : chunks.stop] += 1
+        return counts
+
+    def chunks_under(self, box: Box) -> Iterator[tuple[Shape, Box]]:
+        for index in itertools.product(*itertools.starmap(self._overlapped, enumerate(box))):
+            yield index, tuple(ranges[place] for ranges, place in zip(self.ranges, index, strict=True))
+
+    def add(self, box: Box, values: Any | None) -> Iterator[tuple[Box, Any | None]]:
+        """Add values of (channels, *box), or None for a box that was skipped. Yields the chunks that this finishes.
+
+        Floats are summed in the order of the calls, so the same order gives the same bits.
+        """
+        for index, chunk in self.chunks_under(box):
+            if values is not None:
+                before = [have.start - want.start for have, want in zip(box, chunk, strict=True)]
+                after = [want.stop - have.stop for have, want in zip(box, chunk, strict=True)]
+                earlier = [self._sums.pop(index)] if index in self._sums else []
+                pads = np.array([0, *before, 0, *after])
+                (self._sums[index],) = self._run(kernels.place(bool(earlier)), values, pads, *earlier)
+            self._waiting[index] -= 1
+            if not self._waiting[index]:
+                yield chunk, self._sums.pop(index, None)

@@ -1,0 +1,122 @@
+"""One image on its way through a network, block by block: cut, run by the caller, folded, and merged."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tileloom.core.model import kernels as batch_kernels
+from tileloom.core.model.kernels import RunKernel
+from tileloom.core.model.manifest import Input
+from tileloom.core.model.tensors import check_range, input_shape
+from tileloom.core.tiling import kernels
+from tileloom.core.tiling.blocks import Block, Box, Span, split_grid, sweep, sweep_order
+from tileloom.core.tiling.grid import TileGrid
+from tileloom.core.tiling.kernels import Outputs
+from tileloom.core.tiling.merger import TileMerger
+from tileloom.core.tiling.plans import round_up
+from tileloom.core.tiling.resampling import Resampler
+from tileloom.core.transforms.inverse import Inverse
+from tileloom.core.types import Array
+
+_FOLDING_COPIES = 3
+
+
+@dataclass(frozen=True)
+class Network:
+    """How a network takes its tiles, and what its results mean."""
+
+    input: Input
+    outputs: Outputs
+    affine: tuple[Array, Array]
+    """The scale and the offset, for each channel, that turn pixels into its input."""
+
+
+def _chunk_side(span: Span) -> int:
+    """A whole number of the blocks' steps, so that most borders agree, and at least half a block."""
+    extent, following = span.covered.stop - span.covered.start, span.axis.starts[span.tiles.stop :]
+    if not len(following):
+        return span.axis.length
+    step = int(following[0] - span.starts[0])
+    return round_up(-(-extent // 2), step)
+
+
+def working_values(grids: Sequence[TileGrid], most_tiles: int, in_flight: int, network: Network) -> int:
+    """About how many floats the device holds, apart from the network's own: the unfinished sums, and blocks in work."""
+    spans, channels = [axis[0] for axis in split_grid(grids[0], most_tiles)], network.outputs.kept + 1
+    shape = tuple(span.axis.length for span in spans)
+    extents = [span.covered.stop - span.covered.start for span in spans]
+    slowest = sweep_order(shape)[0]
+    front = min(shape[slowest], extents[slowest] + _chunk_side(spans[slowest])) * math.prod(shape) // shape[slowest]
+    tiles = min(most_tiles * in_flight, sum(grid.count for grid in grids))
+    copies = _FOLDING_COPIES * (network.outputs.channels + 1) + 2 * network.input.channels
+    return front * channels + tiles * math.prod(grids[0].input_tile) * copies
+
+
+class Tiler:
+    """Blocks may be cut and folded in any order and on any thread, but are merged in the order of `blocks`."""
+
+    def __init__(
+        self,
+        run: RunKernel,
+        network: Network,
+        pixels: Array,
+        grids: Sequence[TileGrid],
+        most_tiles: int,
+        inverse: Inverse | None = None,
+    ) -> None:
+        """The pixels are (*spatial, C). The merged values go back through the inverse's resampling."""
+        self._run, self._network, self._pixels, self._grids = run, network, pixels, grids
+        self._spans = [split_grid(grid, most_tiles) for grid in grids]
+        self._affine = [part.reshape(-1, *[1] * (pixels.ndim - 1)) for part in network.affine]
+        boxes = [[[span.covered for span in spans] for spans in view] for view in self._spans]
+        chunk = tuple(_chunk_side(spans[0]) for spans in self._spans[0])
+        self._merger = TileMerger(run, pixels.shape[:-1], chunk, boxes)
+        self._resampler = None
+        if inverse and inverse.resamples:
+            self._resampler = Resampler(run, self._merger.ranges, inverse, network.outputs.kept)
+
+    def blocks(self) -> Iterator[Block]:
+        return sweep(self._grids, self._spans)
+
+    def cut(self, block: Block, tile_indices: Array | None) -> Any:
+        """The network's input for these tiles of the block, or for all."""
+        spec = self._network.input
+        box, indices = zip(*(span.cutting for span in block.spans), strict=True)
+        gathered = tuple(table is not None for table in indices)
+        kernel = kernels.cut(self._pixels.dtype.name, spec.dtype, spec.channels_last, gathered, block.grid.swapped)
+        shape = np.array([block.count, *input_shape(spec, block.grid.input_tile[-spec.axes :])])
+        tables = [table for table in indices if table is not None]
+        (tiles,) = self._run(kernel, np.ascontiguousarray(self._pixels[box]), *self._affine, shape, *tables)
+        return tiles if tile_indices is None else self._run(batch_kernels.take(spec.dtype), tiles, tile_indices)[0]
+
+    def fold(self, block: Block, tile_indices: Array | None, results: Any) -> Any:
+        """The block's sums, from the network's results for what `cut` gave."""
+        outputs, spans, dtype = self._network.outputs, block.spans, str(results.dtype)
+        if outputs.kind != "logits":
+            check_range(*map(float, self._run(kernels.value_range(dtype), results)))
+        if tile_indices is not None:
+            # A skipped tile lies outside the region, so any other tile's result may stand in for it.
+            rows = np.minimum(tile_indices.searchsorted(np.arange(block.count)), len(tile_indices) - 1)
+            (results,) = self._run(batch_kernels.take(dtype), results, rows)
+        gathered = tuple(span.folding is not None for span in spans)
+        tile = (*block.grid.tile, outputs.channels) if outputs.channels_last else (outputs.channels, *block.grid.tile)
+        return self._run(
+            kernels.fold(dtype, outputs, gathered, block.grid.swapped),
+            results,
+            np.array([*(len(span.tiles) for span in spans if span.folding is not None), *tile]),
+            np.array([outputs.kept, *(span.weights.size for span in spans)]),
+            np.array(block.grid.least_weight, np.float32),
+            *(span.weights.reshape(-1, *[1] * (len(spans) - axis)) for axis, span in enumerate(spans, 1)),
+            *(span.folding for span in spans if span.folding is not None),
+        )[0]
+
+    def merge(self, block: Block, sums: Any | None) -> Iterator[tuple[Box, Any]]:
+        """Add a block's sums, or None if it was skipped. Yields the weighted mean of each box that this finishes."""
+        for box, finished in self._merger.add(block.covered, sums):
+            kernel = kernels.weighted_mean(self._network.outputs.kept)
+            mean = None if finished is None else self._run(kernel, finished)[0]
+            pieces = self._resampler.add(box, mean) if self._resampler else [(box, mean)]
+            yield from (piece for piece in pieces if piece[1] is not None)
