@@ -63,7 +63,7 @@ def test_layers_past_the_one_asked_for_are_not_computed(tmp_path):
     # The last node fails for a picture brighter than the converter's probes, whose index is past the table.
     text = """(float[N,8,8] x) => (float[N,1,2] y) {
         early = Flatten(x)  low = ReduceMin<axes=[1]>(early)  index = Cast<to=7>(low)  y = Gather(table, index) }"""
-    make_model(tmp_path / "m", graph(text, table=np.ones((200, 2))), "classify", "none")
+    make_model(tmp_path / "m", graph(text, table=np.ones((200, 2))), "classify", "none", activation="softmax")
     white = np.full((8, 8), 255, np.uint8)
     with embedded(tmp_path / "m") as address, Client(address) as client:
         assert client.features("m", white, layer="early").vector.tolist() == [255] * 64

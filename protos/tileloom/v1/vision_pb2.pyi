@@ -8,20 +8,26 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SegmentRequest(_message.Message):
-    __slots__ = ("model", "image", "region", "tiling", "threshold", "probabilities")
+    __slots__ = ("model", "image", "region", "tiling", "threshold", "probabilities", "min_size", "largest", "preprocess")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
     TILING_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESS_FIELD_NUMBER: _ClassVar[int]
     model: str
     image: _types_pb2.Image
     region: _types_pb2.Image
     tiling: _types_pb2.Tiling
     threshold: float
     probabilities: bool
-    def __init__(self, model: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., probabilities: bool = ...) -> None: ...
+    min_size: int
+    largest: bool
+    preprocess: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., probabilities: bool = ..., min_size: _Optional[int] = ..., largest: bool = ..., preprocess: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SegmentResponse(_message.Message):
     __slots__ = ("model", "mask_png", "probabilities", "labels", "tiles", "class_masks_png", "volume_mask")

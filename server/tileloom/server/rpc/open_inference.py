@@ -150,8 +150,7 @@ class OpenInferenceServicer(Servicer):
         if not files or (model.manifest.segments and len(files) > 1):
             raise InvalidInput("give one image to segment, or one or more to classify")
         if model.manifest.segments:
-            options = SegmentOptions(probabilities="probabilities" in wanted)
-            result = await segment_live(engine, model, files[0], None, options)
+            result = await segment_live(engine, model, files[0], None, SegmentOptions(), "probabilities" in wanted)
             found = {"mask": np.moveaxis(result.mask, 0, -1) if model.manifest.multilabel else result.mask}
             if result.scores is not None:
                 found["probabilities"] = to_probabilities(result.scores, model.manifest.classes)

@@ -28,10 +28,16 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
     async def Segment(self, request: vision_pb2.SegmentRequest, context: Context) -> vision_pb2.SegmentResponse:
         model = self.model(request.model)
         options = SegmentOptions(
-            messages.tiling_from_message(request.tiling), _threshold(request), request.probabilities
+            messages.tiling_from_message(request.tiling),
+            _threshold(request),
+            request.min_size,
+            request.largest,
+            tuple(request.preprocess),
         )
         region = read_image(request.region) if request.HasField("region") else None
-        result = await segment_live(self.engine, model, read_image(request.image), region, options)
+        result = await segment_live(
+            self.engine, model, read_image(request.image), region, options, request.probabilities
+        )
         return await self.engine.offload(replies.segmentation, model, result)
 
     @rpc

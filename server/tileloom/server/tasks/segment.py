@@ -15,6 +15,7 @@ from tileloom.core.io.decode import LazyImage
 from tileloom.core.io.files import describe
 from tileloom.core.io.masks import Mask, read_mask
 from tileloom.core.model.kernels import Kernel
+from tileloom.core.model.manifest import build_manifest
 from tileloom.core.model.tensors import check_maps, input_shape
 from tileloom.core.tiling.blocks import Block
 from tileloom.core.tiling.canvas import Canvas
@@ -23,15 +24,30 @@ from tileloom.core.tiling.kernels import Outputs
 from tileloom.core.tiling.plans import format_shape, plan_tiling
 from tileloom.core.tiling.tiler import Network, Tiler, working_values
 from tileloom.core.transforms.inverse import Inverse
+from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.types import Array, Geometry, ImageData, Shape
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.memory import reply_bytes, working
-from tileloom.wire.settings import Tiling
+from tileloom.wire.settings import Tiling, check_count
 
 _turns = itertools.count()
 _MOST_BLOCKS_IN_FLIGHT = 8
+_MOST_STEPS = 32
+_CLEANING_BYTES = 12
+"""For each pixel, while the connected components of one class are numbered."""
+
+
+@dataclass(frozen=True)
+class SegmentOptions:
+    """vision.proto describes each field."""
+
+    tiling: Tiling = field(default_factory=Tiling)
+    threshold: float | None = None
+    min_size: int = 0
+    largest: bool = False
+    preprocess: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,15 +75,19 @@ class Segmented:
 class Segmenter:
     """One model under one tiling."""
 
-    def __init__(self, engine: Engine, model: Model, tiling: Tiling, threshold: float | None, caller: Caller) -> None:
+    def __init__(self, engine: Engine, model: Model, options: SegmentOptions, caller: Caller) -> None:
         model.require("segment", "segment-multilabel")
         manifest = model.manifest
-        self.rule = Rule.for_pixels(manifest.multilabel, manifest.classes, threshold, manifest.threshold)
-        self.plan = plan_tiling(tiling, manifest)
+        self.rule = Rule.for_pixels(manifest.multilabel, manifest.classes, options.threshold, manifest.threshold)
+        self.plan = plan_tiling(options.tiling, manifest)
         engine.limits.check("pixels", math.prod(self.plan.input_tile), "the tile")
-        self._engine, self._model, self._caller = engine, model, caller
+        self._engine, self._model, self._options, self._caller = engine, model, options, caller
+        self._preprocess = model.preprocess
+        if options.preprocess:
+            check_count("the number of steps", len(options.preprocess), most=_MOST_STEPS)
+            self._preprocess = build_manifest(dict(manifest) | {"preprocess": options.preprocess}).preprocessor()
         self._outputs = Outputs.of(manifest, blends_logits=bool(self.plan.preset))
-        self._network = Network(manifest.input, self._outputs, model.preprocess.affine)
+        self._network = Network(manifest.input, self._outputs, self._preprocess.affine)
         # The device runs one block while others are cut and folded.
         self._window = min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT)
 
@@ -85,7 +105,7 @@ class Segmenter:
         """Refuse, from its header alone, an image that would be too much work. This blocks."""
         limits = self._engine.limits
         image = LazyImage(data, limits, self._network.input.axes)
-        grids = self._grids(self._model.preprocess.output_size(image.size, limits, image.geometry))
+        grids = self._grids(self._preprocess.output_size(image.size, limits, image.geometry))
         what = f"the image ({describe(image.size)}) at stride {format_shape(self.plan.stride)}"
         limits.check("tiles", sum(grid.count for grid in grids), what)
         return image
@@ -93,13 +113,14 @@ class Segmenter:
     def _cost(self, image: LazyImage, scores: bool) -> int:
         """About how many bytes the work needs, from decoding to the finished arrays."""
         limits, classes = self._engine.limits, self._outputs.kept
-        shape = self._model.preprocess.output_size(image.size, limits, image.geometry)
+        shape = self._preprocess.output_size(image.size, limits, image.geometry)
         grids, area = self._grids(shape), math.prod(image.size)
         tiles, in_flight = min(self._block_tiles(grids), grids[0].count), self._window
         sums = working_values(grids, tiles, in_flight, self._network)
         what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
         limits.check("values", max(area * classes * scores, math.prod(grids[0].tile) * classes), what)
         result = area * (classes if self.rule.multilabel else 1) + 4 * area * classes * scores
+        result += area * _CLEANING_BYTES * bool(self._options.min_size or self._options.largest)
         on_host = 4 * sums * (self._engine.devices[0].gpu is None)
         network = self._model.session.run_bytes(self._tile_shape(grids[0]), tiles)
         return image.decoding_bytes * max(area, math.prod(shape)) // area + result + on_host + network
@@ -115,7 +136,7 @@ class Segmenter:
 
     def _prepare(self, image: LazyImage, region: ImageData | None) -> PreparedImage:
         with self._engine.metrics.stage_seconds(self._model.name, "decode").time():
-            pixels, inverse = self._model.preprocess.prepare(image)
+            pixels, inverse = self._preprocess.prepare(image)
             if region is None:
                 return PreparedImage(pixels, inverse, None, None)
             mask = read_mask(region, "region", 2, self._engine.limits, image.size, geometry=image.geometry)
@@ -181,6 +202,8 @@ class Segmenter:
             mask = inverse.restore(canvas.mask if multilabel else canvas.mask[0])
             if image.region:
                 mask *= image.region.ids
+            for plane in mask if multilabel else [mask]:
+                plane[...] = clean_mask(plane, self._options.min_size, self._options.largest)
             if scores is None:
                 return mask, None
             if self._outputs.regions:
@@ -197,22 +220,20 @@ class Segmenter:
             return mask, scores
 
 
-@dataclass(frozen=True)
-class SegmentOptions:
-    tiling: Tiling = field(default_factory=Tiling)
-    threshold: float | None = None
-    probabilities: bool = False
-
-
 async def segment_live(
-    engine: Engine, model: Model, data: ImageData, region: ImageData | None, options: SegmentOptions
+    engine: Engine,
+    model: Model,
+    data: ImageData,
+    region: ImageData | None,
+    options: SegmentOptions,
+    probabilities: bool,
 ) -> Segmented:
     """Segment for a caller who waits for the mask, whose classes are counted in the metrics."""
-    segmenter = Segmenter(engine, model, options.tiling, options.threshold, Caller())
+    segmenter = Segmenter(engine, model, options, Caller())
     image = await engine.offload(segmenter.open, data)
-    size = math.prod(image.size) * (1 + 4 * model.manifest.classes * options.probabilities)
+    size = math.prod(image.size) * (1 + 4 * model.manifest.classes * probabilities)
     reply = reply_bytes(size, "ask for the mask alone, or send the image in parts")
-    result = await segmenter.run(image, region, options.probabilities, reply)
+    result = await segmenter.run(image, region, probabilities, reply)
     _count_pixels(engine, model, result)
     return result
 

@@ -25,7 +25,7 @@ from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.evaluate.gallery import Gallery
 from tileloom.server.tasks.evaluate.masks import Headers, MaskReader
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome, Panels
-from tileloom.server.tasks.segment import Segmenter
+from tileloom.server.tasks.segment import Segmenter, SegmentOptions
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
 from tileloom.wire.settings import EvaluateSettings
 
@@ -64,9 +64,8 @@ class SegmentationEvaluation:
         self._reader = MaskReader(settings, classes, engine.limits)
         stored = model.manifest.threshold if model else None
         self._rule = Rule.for_pixels(classes.multilabel, len(classes), settings.threshold, stored)
-        self._segmenter = (
-            Segmenter(engine, model, settings.tiling, settings.threshold, Caller(live=False)) if model else None
-        )
+        options = SegmentOptions(settings.tiling, settings.threshold)
+        self._segmenter = Segmenter(engine, model, options, Caller(live=False)) if model else None
         self._metrics = MaskMetrics(classes, settings)
         self._tally = MaskTally(self._metrics, settings)
         self._merging = threading.Lock()
