@@ -136,6 +136,18 @@ def test_a_stack_is_refused_with_its_count(file_format):
         decode(encode(pages[0], file_format, save_all=True, append_images=pages[1:]))
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1, "progressive": True}, {"keep_rgb": True}]
+)
+def test_a_jpeg_has_the_pixels_that_pillow_gives(options):
+    for pixels in (GREY, COLOUR, COLOUR[:1, :3], noise(33, 17, 3)):
+        data = encode(pixels, "JPEG", **options)
+        expected = np.atleast_3d(Image.open(io.BytesIO(data)))
+        for file in (data, data.replace(b"\xff\xda", b"stray\xff\xda", 1)):
+            np.testing.assert_array_equal(decode(file), expected)
+            np.testing.assert_array_equal(prepare(file, "resize=9x7:bicubic"), prepare(expected, "resize=9x7:bicubic"))
+
+
 def test_a_phones_second_picture_is_passed_over():
     data = encode(COLOUR, "MPO", save_all=True, append_images=[Image.new("RGB", (5, 5))])
     np.testing.assert_array_equal(decode(data), decode(encode(COLOUR, "JPEG")))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tileloom.core.io.channels import JoinedChannels
 from tileloom.core.io.files import decoding, describe
+from tileloom.core.io.jpeg import open_plain_jpeg
 from tileloom.core.io.photographs import open_photograph
 from tileloom.core.io.source import ArraySource, ImageSource, Shortcut
 from tileloom.core.io.source import Pixels as Pixels
@@ -60,7 +61,7 @@ def _open_file(data: bytes, what: str, limits: Limits, axes: int) -> ImageSource
         from tileloom.core.io.tiff import Tiff
 
         return Tiff(data, what, limits, axes)
-    if photograph := open_photograph(data, what):
+    if photograph := open_plain_jpeg(data, what) or open_photograph(data, what):
         return photograph
     from tileloom.core.io.nifti import open_nifti
 

@@ -30,14 +30,6 @@ def decoding(what: str, limits: Limits) -> Iterator[None]:
         raise InvalidInput(f"the {what} is damaged: {error}") from None
 
 
-def check_array(array: Array, what: str, limits: Limits) -> Array:
-    """A raw array as (H, W, C)."""
-    if array.ndim not in (2, 3):
-        raise InvalidInput(f"the {what} must be (height, width) or (height, width, channels); got {array.shape}")
-    limits.check("pixels", array.shape[0] * array.shape[1], f"the {what} ({describe(size_of(array))})")
-    return np.atleast_3d(array)
-
-
 def narrow(array: Array) -> Array:
     """The array as uint8 if that loses nothing, so that a picture's result does not depend on its type."""
     if array.dtype == np.uint8:

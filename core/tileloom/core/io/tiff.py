@@ -2,6 +2,7 @@
 
 import io
 import math
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -24,14 +25,15 @@ _GEOTIFF_PROJECTED, _GEOTIFF_METRE = 1, 9001
 
 
 class Tiff(ImageSource):
-    def __init__(self, data: bytes, what: str, limits: Limits, axes: int) -> None:
+    def __init__(self, data: bytes | Path, what: str, limits: Limits, axes: int) -> None:
         """Pages that the file does not explain are a volume's slices if `axes` is 3, and else refused."""
+        stream = io.BytesIO(data) if isinstance(data, bytes) else data
         # Some kinds of TIFF name other files, which a server must not open.
-        self._file = file = tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_mmstack=False, is_ndtiff=False)
-        self._what, self._series = what, _main_series(file, what)
-        self._page = page = self._series.keyframe
-        self._axes = _name_axes(self._series, what, axes)
-        sides = dict(zip(self._axes, self._series.shape, strict=True))
+        self.file = file = tifffile.TiffFile(stream, _multifile=False, is_mmstack=False, is_ndtiff=False)
+        self._what, self.series = what, _main_series(file, what)
+        self._page = page = self.series.keyframe
+        self._axes = _name_axes(self.series, what, axes)
+        sides = dict(zip(self._axes, self.series.shape, strict=True))
         if page.dtype is None or page.dtype.kind not in "buif":
             raise InvalidInput(f"the {what} is a TIFF of {page.dtype or 'unusual'} samples, which cannot be read")
         if page.compression not in tifffile.TIFF.DECOMPRESSORS:
@@ -51,7 +53,7 @@ class Tiff(ImageSource):
     @property
     def _has_display_table(self) -> bool:
         """Microscopy software keeps its lookup tables where other programs keep a palette."""
-        return bool(self._file.is_imagej or self._file.is_ome or self._file.is_lsm)
+        return bool(self.file.is_imagej or self.file.is_ome or self.file.is_lsm)
 
     def palette(self) -> Array | None:
         page = self._page
@@ -60,13 +62,13 @@ class Tiff(ImageSource):
         if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
             return np.asarray(page.colormap.T >> (8 if page.colormap.max() > 255 else 0), np.uint8)
         # tifffile tags every bool array as white-is-zero, so in its files that tag says nothing about the values.
-        if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample <= 8 and not self._file.is_shaped:
+        if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample <= 8 and not self.file.is_shaped:
             return np.linspace([255] * 3, 0, 2**page.bitspersample).round().astype(np.uint8)
         return None
 
     def read(self) -> Array:
         self._check_whole()
-        values = self._series.asarray(squeeze=False).reshape(self._series.shape)
+        values = self.series.asarray(squeeze=False).reshape(self.series.shape)
         order = [self._axes.index(axis) for axis in ("XYZCS" if len(self.size) == 3 else "YXCS") if axis in self._axes]
         values = values.transpose(*order, *(axis for axis in range(values.ndim) if axis not in order))
         values = values.reshape(*values.shape[: len(self.size)], self.channels)
@@ -74,7 +76,7 @@ class Tiff(ImageSource):
 
     def _check_whole(self) -> None:
         """tifffile leaves out what is missing, or fills it with zeros."""
-        series, file = self._series, self._file
+        series, file = self.series, self.file
         pages = [] if series.dataoffset is not None else list(series)
         promised = (file.imagej_metadata or {}).get("images", 1)
         if file.is_ome and series.kind != "ome":

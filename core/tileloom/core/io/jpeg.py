@@ -1,0 +1,57 @@
+"""Plain JPEG files, read with simplejpeg. It gives Pillow's pixels, and reads a thumbnail in a third of the time."""
+
+import numpy as np
+import simplejpeg  # type: ignore[import-untyped]
+from PIL import Image
+
+from tileloom.core.io.photographs import open_photograph
+from tileloom.core.io.source import ImageSource, Pixels, Shortcut
+from tileloom.core.types import Array
+
+_COLOUR_SPACES = {"Gray": "GRAY", "YCbCr": "RGB"}
+
+
+def open_plain_jpeg(data: bytes, what: str) -> "PlainJpeg | None":
+    """None unless the file is a sound grey or colour JPEG, with no Exif or XMP data that could turn it."""
+    if not data.startswith(b"\xff\xd8\xff") or b"Exif\0\0" in data or b"tiff:Orientation" in data:
+        return None
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):  # The second is for a subsampling that it has no name for.
+        return None
+    return PlainJpeg(data, what, (height, width), _COLOUR_SPACES[space]) if space in _COLOUR_SPACES else None
+
+
+class PlainJpeg(ImageSource):
+    kind = "photograph"
+    lossy = True
+
+    def __init__(self, data: bytes, what: str, size: tuple[int, int], space: str) -> None:
+        self._data, self._what, self._space = data, what, space
+        self.size, self.channels = size, 3 if space == "RGB" else 1
+
+    def read(self) -> Array:
+        pixels = self._decode(self._space)
+        return self._with_pillow().read() if pixels is None else pixels
+
+    def read_pixels(self, raw: bool, shortcut: Shortcut | None) -> Pixels:
+        if not shortcut or self._space != "RGB":
+            return self._pixels(self.read())
+        # Pillow keeps four bytes for each pixel, so it can resize this layout without a copy at full size.
+        padded = self._decode("RGBX")
+        if padded is None:
+            return self._with_pillow().read_pixels(raw, shortcut)
+        image = shortcut(Image.frombuffer("RGBX", self.size[::-1], padded, "raw", "RGBX", 0, 1))
+        return self._pixels(np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(image.height, image.width, 3))
+
+    def _decode(self, space: str) -> Array | None:
+        """None if libjpeg warns. Pillow can tell a harmless warning from a file that is cut short."""
+        try:
+            return np.asarray(simplejpeg.decode_jpeg(self._data, space))
+        except ValueError:
+            return None
+
+    def _with_pillow(self) -> ImageSource:
+        photograph = open_photograph(self._data, self._what)
+        assert photograph
+        return photograph
