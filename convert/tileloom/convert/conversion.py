@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tileloom.convert.activation import Activation
 from tileloom.convert.ensemble import join
@@ -13,13 +13,14 @@ from tileloom.convert.examination import Examined, examine
 from tileloom.convert.inputs import describe_input
 from tileloom.convert.pipeline import FileCheck
 from tileloom.convert.readers.detect import brings_steps, read_source
+from tileloom.convert.readers.nnunet import is_nnunet
 from tileloom.convert.readers.source import ReadOptions
 from tileloom.core.model.folder import check_destination, write_model
 from tileloom.core.model.manifest import Manifest
 from tileloom.core.tiling.plans import plan_tiling
 from tileloom.core.transforms.preprocess import fixed_size, parse_steps
-from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
-from tileloom.wire.settings import Task, Tile, Tiling, check_choice
+from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError, listing
+from tileloom.wire.settings import Preset, Task, Tile, Tiling, check_choice
 
 File = str | os.PathLike[str]
 _NO_PREPROCESSING = (
@@ -58,7 +59,7 @@ def convert(
     source: Any,
     out: File,
     *,
-    task: Task,
+    task: Task | None = None,
     preprocess: str | Sequence[str] | None = None,
     labels: Sequence[str] = (),
     weights: File | Sequence[File] | None = None,
@@ -68,6 +69,7 @@ def convert(
     output: str | None = None,
     activation: Activation | None = None,
     tile: Tile | None = None,
+    preset: Preset | None = None,
     layout: Literal["NCHW", "NHWC"] | None = None,
     mpp: float | None = None,
     check: Sequence[File] = (),
@@ -81,12 +83,18 @@ def convert(
     check_choice("the task", task, Task)
     check_choice("the activation", activation, Activation)
     members = _members(source, weights)
+    if task is None:
+        if not (isinstance(members[0][0], str | os.PathLike) and is_nnunet(Path(members[0][0]))):
+            raise InvalidSettings(f"--task is required; choose from {listing(get_args(Task))}")
+        task = "segment"
     files = [Path(path) for member in members for path in member if isinstance(path, str | os.PathLike)]
     check_destination(Path(out), force, files)
     if preprocess is None and not brings_steps(members[0][0]):
         raise InvalidSettings(_NO_PREPROCESSING)
-    if tile and not task.startswith("segment"):
-        raise InvalidSettings("--tile is for segmentation; give other models their size with a `resize` step")
+    if (tile or preset) and not task.startswith("segment"):
+        raise InvalidSettings(
+            "--tile and --preset are for segmentation; give other models their size with a `resize` step"
+        )
     if task == "embed" and (activation not in (None, "none") or len(members) > 1):
         raise InvalidSettings("features have no activation, and cannot be averaged into an ensemble")
     steps = None if preprocess is None else split_steps(preprocess)
@@ -101,12 +109,14 @@ def convert(
             read = read_source(model, replace(options, weights=own_weights))
         table = describe_input(read.graph.graph, layout or read.layout, size or read.size, gray)
         own_size = replace(options, size=size or read.size).size_on(3 if "D" in table["layout"] else 2)
+        stated = {**read.tables.get("tiling", {}), **({"preset": preset} if preset else {})}
         fields = {
             "task": task,
             "labels": list(labels or read.labels),
             "preprocess": list(steps or read.preprocess or ()),
             "input": table,
-            "tiling": {"tile": sides and own_size, "whole": tile == "whole" or None},
+            "tiling": {"tile": sides and own_size, "whole": tile == "whole" or None} | stated,
+            "output": dict(read.tables.get("output", {})),
             "mpp": mpp,
             "source": {"name": name, "format": read.format},
         }

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import compose, helper
 
-from tileloom.convert.graph import Builder, extend
+from tileloom.convert.graph import extend
+from tileloom.core.model.builder import Builder
 from tileloom.core.model.manifest import Manifest, build_manifest
 from tileloom.wire.errors import InvalidSettings
 
@@ -50,7 +51,7 @@ def join(members: Sequence[tuple[onnx.ModelProto, Manifest]]) -> tuple[onnx.Mode
             [helper.make_node("Identity", [manifest.input.name], [graph.input[0].name]), *graph.node]
         )
         model.graph.initializer.extend(graph.initializer)
-        maps = builder.add("Cast", graph.output[0].name, to=onnx.TensorProto.FLOAT)
+        maps = builder.cast(graph.output[0].name, "float32")
         terms.append(_add_probabilities(builder, maps, own))
     extend(model, builder, output := builder.add("Mean", *terms))
     fields = manifest.model_dump(exclude={"layers", "feature_layer"})

@@ -47,7 +47,7 @@ def examine(
     output, values = describe_output(graph.graph.output[0].name, task, parity.expected, spec, size)
     kind = "features" if task == "embed" else output_kind(graph.graph, task, values, activation, source.kind)
     fields |= {
-        "output": fields.get("output", {}) | output | {"kind": kind},
+        "output": fields["output"] | output | {"kind": kind},
         "layers": layers,
         "feature_layer": None if task == "embed" else feature_layer(graph.graph, layers),
     }

@@ -7,11 +7,13 @@ import numpy as np
 import onnx
 
 from tileloom.convert.conversion import Conversion
-from tileloom.convert.graph import Builder, Runner, extend
-from tileloom.convert.head_graph import add_features, add_head
+from tileloom.convert.graph import Runner, extend
+from tileloom.convert.head_graph import add_head
 from tileloom.core.decision import Rule
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.limits import Limits
+from tileloom.core.model.builder import Builder
+from tileloom.core.model.features import add_features
 from tileloom.core.model.folder import GRAPH_FILE, check_destination, read_model, write_model
 from tileloom.core.model.graphs import prune
 from tileloom.core.model.manifest import Layer, Manifest, build_manifest

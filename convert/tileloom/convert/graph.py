@@ -1,7 +1,7 @@
 """Looking into ONNX graphs, running them, and building them."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from tileloom.core.model.builder import Builder
 from tileloom.core.model.folder import LARGEST_INLINE_BYTES, save_graph, weight_bytes
 from tileloom.core.model.graphs import needs, prune
 from tileloom.core.model.tensors import with_batch_axis
@@ -116,35 +117,8 @@ def observe_shapes(model: onnx.ModelProto, example: Array) -> dict[str, tuple[in
     return shapes | {model.graph.input[0].name: example.shape}
 
 
-def extend(model: onnx.ModelProto, builder: "Builder", output: str) -> None:
+def extend(model: onnx.ModelProto, builder: Builder, output: str) -> None:
     """Append the builder's nodes, and make this tensor the only output."""
     model.graph.node.extend(builder.nodes)
     model.graph.initializer.extend(builder.weights)
     prune(model, [output])
-
-
-class Builder:
-    """Collects the nodes and weights of a new graph, or of an addition to one."""
-
-    def __init__(self, prefix: str = "") -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
-        self._prefix = prefix
-
-    def add(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
-        """Add a node, with arrays among its inputs as weights. Returns its output's name."""
-        name = f"{self._prefix}{operator.lower()}_{len(self.nodes)}"
-        names = [entry if isinstance(entry, str) else f"{name}_{place}" for place, entry in enumerate(inputs)]
-        for entry, own in zip(inputs, names, strict=True):
-            if not isinstance(entry, str):
-                value = entry.astype(np.float32) if entry.dtype.kind == "f" else entry
-                self.weights.append(numpy_helper.from_array(value, own))
-        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
-        return name
-
-    def model(self, name: str, shape: Sequence[int | str | None], output: str, opset: int) -> onnx.ModelProto:
-        """A whole graph, with one float32 input."""
-        source = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-        result = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "tileloom", [source], [result], self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)

@@ -3,32 +3,12 @@
 Only operators that mean the same in every opset are used, since the backbone decides the opset.
 """
 
-import math
-
 import numpy as np
-import onnx
 
-from tileloom.convert.graph import Builder
 from tileloom.core.heads.base import Head
 from tileloom.core.heads.neighbours import SHARPNESS, NeighbourHead
 from tileloom.core.heads.networks import LogisticHead, MlpHead
-from tileloom.core.model.manifest import Layer
-from tileloom.wire.settings import FeatureSettings
-
-
-def add_features(builder: Builder, layer: Layer, settings: FeatureSettings) -> str:
-    """The vector that ExtractFeatures gives for these settings."""
-    tensor = builder.add("Cast", layer.tensor, to=onnx.TensorProto.FLOAT)
-    if layer.axes:
-        tensor = builder.add("Transpose", tensor, perm=layer.axes)
-    if settings.pooling != "flatten":
-        axis = layer.channel_axis % len(layer.shape)
-        channels, before = layer.shape[axis], math.prod(layer.shape[:axis])
-        tensor = builder.add("Reshape", tensor, np.array([0, before, channels, -1]))
-        tensor = builder.add("Transpose", tensor, perm=(0, 2, 1, 3))
-        tensor = builder.add("GlobalAveragePool" if settings.pooling == "average" else "GlobalMaxPool", tensor)
-    tensor = builder.add("Flatten", tensor)
-    return builder.add("LpNormalization", tensor, axis=1) if settings.normalize else tensor
+from tileloom.core.model.builder import Builder
 
 
 def add_head(builder: Builder, features: str, head: Head, matches: bool) -> tuple[str, str]:

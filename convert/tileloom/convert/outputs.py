@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tileloom.convert.graph import Builder, attribute, dependents, extend, observe_shapes, producers
+from tileloom.convert.graph import attribute, dependents, extend, observe_shapes, producers
+from tileloom.core.model.builder import Builder
 from tileloom.core.model.manifest import Input, OutputLayout
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from tileloom.convert.conversion import split_steps
-from tileloom.convert.graph import Builder
 from tileloom.convert.readers.source import OPSET
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.limits import Limits
+from tileloom.core.model.builder import Builder
 from tileloom.core.model.folder import write_model
 from tileloom.core.model.manifest import Manifest, build_manifest
 from tileloom.core.transforms.preprocess import fixed_size, parse_steps

@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 
 from tileloom.convert.geometry import repeats_pixels
-from tileloom.convert.graph import Builder, attribute, constant, copy_model, observe_shapes, producers
+from tileloom.convert.graph import attribute, constant, copy_model, observe_shapes, producers
+from tileloom.core.model.builder import Builder
 from tileloom.core.model.graphs import prune
 from tileloom.core.types import Array
 

@@ -11,7 +11,7 @@ from tileloom.client.cli import extras
 from tileloom.client.cli.options import Force, Json, Labels, read_labels
 from tileloom.client.cli.terminal import print_json, print_table, without_native_logs
 from tileloom.wire.errors import InvalidSettings, listing
-from tileloom.wire.settings import Task, parse_tile
+from tileloom.wire.settings import Preset, Task, parse_tile
 
 
 def convert(
@@ -23,8 +23,8 @@ def convert(
             "py:MODULE_OR_FILE:CALLABLE. Several make an ensemble.",
         ),
     ],
-    task: Annotated[Task, Option(help="What the model does.")],
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
+    task: Annotated[Task | None, Option(help="What the model does. Required, except for nnU-Net.")] = None,
     preprocess: Annotated[
         str | None,
         Option(metavar="STEPS", help="What training did to pixels of 0..255, such as gray,rescale."),
@@ -45,8 +45,9 @@ def convert(
     ] = None,
     labels: Labels = None,
     tile: Annotated[
-        str | None, Option(metavar="N|HxW|whole", help="The tile, for a model that takes any size.")
+        str | None, Option(metavar="N|HxW|AxBxC|whole", help="The tile, for a model that takes any size.")
     ] = None,
+    preset: Annotated[Preset | None, Option(help="Cut and blend tiles as this tool does, by default.")] = None,
     layout: Annotated[Literal["NCHW", "NHWC"] | None, Option(help="The input's axes, if in doubt.")] = None,
     mpp: Annotated[float | None, Option(help="The micrometres per pixel that a slide model was trained at.")] = None,
     check: Annotated[
@@ -73,6 +74,7 @@ def convert(
             output=output,
             activation=activation,
             tile=parse_tile(tile),
+            preset=preset,
             layout=layout,
             mpp=mpp,
             check=[found.path for found in find_images([check]).files] if check else (),

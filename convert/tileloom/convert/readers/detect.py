@@ -10,6 +10,7 @@ from tileloom.convert.readers import (
     huggingface,
     keras1,
     keras_models,
+    nnunet,
     onnx_file,
     tf_files,
     torch_builders,
@@ -20,7 +21,8 @@ from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound
 
 _FORMATS = (
     ".onnx, .h5, .hdf5, .keras, .json with --weights, a SavedModel, a frozen .pb, a TF1 checkpoint, "
-    ".pt, .pth, .pt2, .pkl, .joblib, hf:NAME, timm:NAME, torchvision:NAME, keras:NAME or py:MODULE_OR_FILE:CALLABLE"
+    ".pt, .pth, .pt2, .pkl, .joblib, an nnU-Net results folder, "
+    "hf:NAME, timm:NAME, torchvision:NAME, keras:NAME or py:MODULE_OR_FILE:CALLABLE"
 )
 _LIBRARIES = {
     "hf": huggingface.read_transformers,
@@ -35,7 +37,7 @@ _TORCH_FILES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".safetensors", ".torchs
 def brings_steps(source: Any) -> bool:
     """Whether a source has preprocessing of its own."""
     return isinstance(source, str | os.PathLike) and (
-        str(source).partition(":")[0] in _LIBRARIES or _is_transformers(Path(source))
+        str(source).partition(":")[0] in _LIBRARIES or _is_transformers(Path(source)) or nnunet.is_nnunet(Path(source))
     )
 
 
@@ -55,6 +57,8 @@ def read_source(source: Any, options: ReadOptions) -> Source:
     suffix = path.suffix.lower()
     if _is_transformers(path):
         return huggingface.read_transformers(str(path), options)
+    if nnunet.is_nnunet(path):
+        return nnunet.read_nnunet(path, options)
     if options.args is not None:
         raise InvalidSettings(f"--args goes with py:, torchvision:, timm: and hf: sources, not with {path.name}")
     if options.weights and suffix not in (".json", ".h5", ".hdf5", ".keras"):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tileloom.convert.graph import Builder
 from tileloom.convert.readers.keras1_layers import LAYERS, Layer, Value
 from tileloom.convert.readers.source import OPSET, ReadOptions, Source, choose
+from tileloom.core.model.builder import Builder
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 

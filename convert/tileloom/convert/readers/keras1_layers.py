@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tileloom.convert.graph import Builder
+from tileloom.core.model.builder import Builder
 from tileloom.core.types import Array
 
 

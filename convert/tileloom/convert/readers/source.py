@@ -75,6 +75,8 @@ class Source:
     """What its library promises of the output."""
     size: Shape | None = None
     """The input size that it was read at."""
+    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What it knows of the manifest's tables `tiling` and `output`."""
 
 
 def choose(candidates: Mapping[str, object], wanted: str | None, role: str) -> str:
