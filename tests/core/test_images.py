@@ -140,7 +140,7 @@ def test_a_stack_is_refused_with_its_count(file_format):
     "options", [{}, {"subsampling": 0}, {"subsampling": 1, "progressive": True}, {"keep_rgb": True}]
 )
 def test_a_jpeg_has_the_pixels_that_pillow_gives(options):
-    for pixels in (GREY, COLOUR, COLOUR[:1, :3], noise(33, 17, 3)):
+    for pixels in (GREY, COLOUR, COLOUR[:1, :3], noise(133, 170, 3)):
         data = encode(pixels, "JPEG", **options)
         expected = np.atleast_3d(Image.open(io.BytesIO(data)))
         for file in (data, data.replace(b"\xff\xda", b"stray\xff\xda", 1)):

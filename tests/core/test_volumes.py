@@ -23,6 +23,7 @@ from tileloom.core.io.planes import largest_component_centre, three_planes
 from tileloom.core.io.render import overlay
 from tileloom.core.io.writers import encode_volume, mask_suffix
 from tileloom.core.limits import Limits
+from tileloom.core.transforms import resampling
 from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.transforms.preprocess import Preprocessor
 from tileloom.core.types import Geometry, SpatialImage
@@ -53,11 +54,10 @@ def prepare(source, steps, channels=1, axes=3):
 
 
 def restore(scores, inverse):
-    """Channels-first scores on the input's grid, made from the taps as the server makes them."""
-    for axis in range(len(inverse.size)):
-        if taps := inverse.taps(axis):
-            moved = np.moveaxis(scores, axis + 1, -1)
-            scores = np.moveaxis((moved[..., taps[0]] * taps[1]).sum(axis=-1), -1, axis + 1)
+    """Channels-first scores on the input's grid."""
+    for index, axis in enumerate(inverse.axes):
+        if (weights := axis.weights()) is not None:
+            scores = resampling.resample(scores, weights, index + 1)
     return inverse.restore(scores)
 
 

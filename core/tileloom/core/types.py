@@ -5,11 +5,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tileloom.wire.geometry import Geometry as Geometry
+from tileloom.wire.geometry import ImageData as ImageData
 from tileloom.wire.geometry import SpatialImage as SpatialImage
 
 Array = NDArray[Any]
-ImageData = bytes | Array | Any
-"""An image as a caller sends it, in any of the forms of `wire.geometry.ImageData`."""
 Size = tuple[int, int]
 """Height and width, in pixels."""
 Shape = tuple[Any, ...]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -77,8 +78,10 @@ class LazyImage:
     """An image whose size is known and within the limits, but whose pixels are not decoded yet."""
 
     def __init__(self, data: ImageData, limits: Limits, axes: int = 2) -> None:
-        self._limits, self._source = limits, open_image(data, "image", limits, axes)
-        self.size, self.channels, self.geometry = self._source.size, self._source.channels, self._source.geometry
+        self._limits, self._open = limits, partial(open_image, data, "image", limits, axes)
+        source = self._open()
+        self._unread: ImageSource | None = source
+        self.size, self.channels, self.geometry = source.size, source.channels, source.geometry
 
     @property
     def decoding_bytes(self) -> int:
@@ -87,8 +90,10 @@ class LazyImage:
 
     def decode(self, channels: int | None = 3, shortcut: Shortcut | None = None, raw: bool = False) -> Pixels:
         """Transparency is laid over white, unless the caller takes as many `channels` as there are with it."""
+        # A source that has been read may hold a copy of the pixels, so it is not kept.
+        source, self._unread = self._unread or self._open(), None
         with decoding("image", self._limits):
-            pixels = self._source.read_pixels(raw, shortcut)
+            pixels = source.read_pixels(raw, shortcut)
         values = pixels.values
         if values.dtype.kind == "f" and not max(-float(values.min()), float(values.max())) <= _LARGEST_FLOAT32:
             raise InvalidInput("the image holds NaN or infinite values")
@@ -99,7 +104,7 @@ class LazyImage:
         ):
             return pixels
         full = pixels.full_scale or np.iinfo(values.dtype).max
-        alpha, kind = values[..., -1:], self._source.kind
+        alpha, kind = values[..., -1:], source.kind
         if kind == "photograph" or (kind == "bands" and ((alpha == 0) | (alpha == full)).all()):
             return replace(pixels, values=_over_white(values[..., :-1], alpha, full), full_scale=full)
         return pixels

@@ -2,13 +2,14 @@
 
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
-from PIL import Image
 
 from tileloom.core.io.photographs import open_photograph
 from tileloom.core.io.source import ImageSource, Pixels, Shortcut
 from tileloom.core.types import Array
 
 _COLOUR_SPACES = {"Gray": "GRAY", "YCbCr": "RGB"}
+_THUMBNAIL_PIXELS = 128 * 128
+"""Past this, handing the pixels to Pillow to be resized costs more than decoding them here saves."""
 
 
 def open_plain_jpeg(data: bytes, what: str) -> "PlainJpeg | None":
@@ -31,25 +32,15 @@ class PlainJpeg(ImageSource):
         self.size, self.channels = size, 3 if space == "RGB" else 1
 
     def read(self) -> Array:
-        pixels = self._decode(self._space)
-        return self._with_pillow().read() if pixels is None else pixels
+        try:
+            return np.asarray(simplejpeg.decode_jpeg(self._data, self._space))
+        except ValueError:  # It stops at any of libjpeg's warnings. Pillow tells the harmless ones from damage.
+            return self._with_pillow().read()
 
     def read_pixels(self, raw: bool, shortcut: Shortcut | None) -> Pixels:
-        if not shortcut or self._space != "RGB":
-            return self._pixels(self.read())
-        # Pillow keeps four bytes for each pixel, so it can resize this layout without a copy at full size.
-        padded = self._decode("RGBX")
-        if padded is None:
+        if shortcut and self.size[0] * self.size[1] > _THUMBNAIL_PIXELS:
             return self._with_pillow().read_pixels(raw, shortcut)
-        image = shortcut(Image.frombuffer("RGBX", self.size[::-1], padded, "raw", "RGBX", 0, 1))
-        return self._pixels(np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(image.height, image.width, 3))
-
-    def _decode(self, space: str) -> Array | None:
-        """None if libjpeg warns. Pillow can tell a harmless warning from a file that is cut short."""
-        try:
-            return np.asarray(simplejpeg.decode_jpeg(self._data, space))
-        except ValueError:
-            return None
+        return self._pixels(self.read())
 
     def _with_pillow(self) -> ImageSource:
         photograph = open_photograph(self._data, self._what)

@@ -75,19 +75,6 @@ class Inverse:
         """The part of the input that the model saw, in the input's pixels and the model's order of axes."""
         return tuple(len(axis.covers) for axis in self.axes)
 
-    def taps(self, axis: int) -> tuple[Array, Array] | None:
-        """How an axis is resampled back, if it is: int64 indices and float32 weights, each (covered length, taps).
-
-        Restored position `i` is the sum over `k` of `weights[i, k] * scores[indices[i, k]]`.
-        """
-        matrix = self.axes[axis].weights()
-        if matrix is None:
-            return None
-        counts = np.diff(matrix.indptr)[:, None]
-        slots = np.arange(counts.max())
-        places = np.minimum(matrix.indptr[:-1, None] + np.minimum(slots, np.maximum(counts - 1, 0)), matrix.nnz - 1)
-        return matrix.indices[places].astype(np.int64), matrix.data[places] * (slots < counts)
-
     def restore(self, values: Array) -> Array:
         """Undo flips, transposes and trimming, which leaves 0, for (..., *covered_size) values."""
         if [(axis.source, axis.covers) for axis in self.axes] == list(enumerate(map(range, self.input_size))):

@@ -218,6 +218,7 @@ def _check_order(steps: Sequence[Step], format_1: bool) -> None:
                 "leave it out, and write `normalize=MEAN:STD` for the rest of a preset"
             )
         scaled_by = scaled_by or step.name
-        left_by = (
-            step.name if step.name in (*_TO_UNIT_RANGE, "normalize") else None if step.name == "minmax" else left_by
-        )
+        if step.name in (*_TO_UNIT_RANGE, "normalize"):
+            left_by = step.name
+        elif step.name in ("minmax", "multiply"):
+            left_by = None

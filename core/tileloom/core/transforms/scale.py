@@ -20,6 +20,11 @@ _OVERSHOOT = 64
 """How far past 0..255 a caller's own bicubic resizing may have taken floats."""
 
 
+def full_scale_of(pixels: Pixels) -> float | None:
+    """The value of white in a picture that is not 8-bit, if the file or the type says."""
+    return pixels.full_scale or {"bool": 1, "uint16": 65535}.get(pixels.values.dtype.name)
+
+
 def to_scale(pixels: Pixels, scale: Scale, step: str, format_1: bool) -> Array:
     """uint8 or float32 values for a first step of this scale. Folders of format 1 keep that format's looser rules."""
     values = pixels.values
@@ -27,7 +32,7 @@ def to_scale(pixels: Pixels, scale: Scale, step: str, format_1: bool) -> Array:
         return values
     if scale == "stored":
         return values if values.dtype == np.uint8 else values.astype(np.float32, copy=False)
-    full = pixels.full_scale or {"bool": 1, "uint16": 65535}.get(values.dtype.name)
+    full = full_scale_of(pixels)
     scaled = values.astype(np.float32, copy=False)
     if full:
         scaled = scaled / np.float32(257) if full == 65535 else scaled * np.float32(255) / np.float32(full)

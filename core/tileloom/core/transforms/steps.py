@@ -1,7 +1,7 @@
 """The preprocessing steps, read from their text. docs/preprocessing.md describes each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -33,6 +33,7 @@ USAGE = {
     "raw": "raw",
     "8bit": "8bit",
     "rescale": "rescale[=MAX]",
+    "multiply": "multiply=FACTOR",
     "normalize": "normalize=MEAN:STD",
     "clip": "clip=LOW:HIGH",
     "window": "window=LOW:HIGH",
@@ -169,6 +170,8 @@ def _build_values(name: str, arguments: list[str]) -> Step | None:
             return _affine(name, np.full(1, 1 / 255), np.zeros(1), "8bit")
         case "rescale", [text]:
             return _affine(name, 1 / _numbers(text, _positive), np.zeros(1), "stored")
+        case "multiply", [text]:
+            return _affine(name, _numbers(text), np.zeros(1), "stored")
         case "normalize", [means, stds]:
             mean, std = np.broadcast_arrays(_numbers(means), _numbers(stds, _positive))
             return _affine(name, 1 / std, -mean / std, "unit" if max(mean.max(), std.max()) <= 1 else "unstated")
@@ -195,6 +198,11 @@ def _on_channel(step: Step, number: int) -> Step:
         raise ValueError(number)
     apply = partial(intensity.on_channel, apply=step.apply, number=number)
     return replace(step, apply=apply, affine=None, only_channel=number)
+
+
+def expand_presets(texts: Sequence[str]) -> list[str]:
+    """One text for each step."""
+    return [part for text in texts for part in PRESETS.get(text.strip().lower(), [text.strip().lower()])]
 
 
 def parse_step(text: str) -> list[Step]:
