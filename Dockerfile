@@ -1,7 +1,9 @@
 # docker build --target cpu -t tileloom:cpu .
 # docker build --target gpu -t tileloom:gpu .
 # The GPU build takes CUDA and cuDNN from wheels, so the host needs only the driver and NVIDIA's container toolkit.
-FROM python:3.11-slim-bookworm AS source
+ARG BASE=python:3.11-slim-bookworm
+# hadolint ignore=DL3006
+FROM $BASE AS source
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY protos protos
@@ -17,7 +19,8 @@ RUN /opt/tileloom/bin/pip install --no-cache-dir -c constraints.txt ".[cpu]"
 FROM source AS gpu-packages
 RUN /opt/tileloom/bin/pip install --no-cache-dir -c constraints.txt ".[gpu]"
 
-FROM python:3.11-slim-bookworm AS runtime
+# hadolint ignore=DL3006
+FROM $BASE AS runtime
 ENV PATH=/opt/tileloom/bin:$PATH ORT_DISABLE_TELEMETRY=1
 USER 10001:10001
 EXPOSE 50051 9464

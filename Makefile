@@ -5,8 +5,12 @@ DEVICE ?= cpu
 RUNTIME ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 STUB_VENV := .venv-stubs
 STUB_OUT ?= protos
+PODMAN ?= podman --runtime runc --cgroup-manager=cgroupfs --events-backend=none
+STAND_IN := localhost/tileloom-base:bookworm
+BASE ?= $(STAND_IN)
+CERTIFICATES := /etc/ssl/certs/ca-certificates.crt
 
-.PHONY: demo install convert torch test lint stubs check-stubs check-wheel benchmark
+.PHONY: demo install convert torch test lint stubs check-stubs check-wheel image check-image check-cluster benchmark
 
 demo: install
 	$(BIN)/tileloom demo
@@ -47,6 +51,21 @@ check-wheel:
 	"$$home/venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$$home" .; \
 	"$$home/venv/bin/pip" install --quiet -c constraints.txt "$$(echo "$$home"/*.whl)[$(RUNTIME)]"; \
 	cd "$$home"; venv/bin/tileloom demo; test -s tileloom-demo/report/report.html
+
+# The CPU image. Unless BASE names one from a registry, its base is made from Debian's packages, which needs root.
+image:
+	[ "$(BASE)" != $(STAND_IN) ] || $(PODMAN) image exists $(STAND_IN) || \
+		mmdebstrap --quiet --variant=minbase --include=python3,python3-venv,python-is-python3,ca-certificates bookworm \
+		| $(PODMAN) import - $(STAND_IN)
+	$(PODMAN) build --format docker --network=host --volume $(CERTIFICATES):$(CERTIFICATES):ro \
+		--build-arg BASE=$(BASE) --target cpu --tag localhost/tileloom:cpu .
+
+check-image: image $(VENV)/.has-test
+	PODMAN="$(PODMAN)" $(BIN)/pytest -s deploy/checks/test_image.py
+
+# Needs kube-apiserver, etcd and kubectl.
+check-cluster: $(VENV)/.has-test
+	$(BIN)/pytest deploy/checks/test_cluster.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""Twice the server's capacity, on loopback, with corrupt files, cancellations and model swaps mixed in."""
+"""Twice the server's capacity, on loopback, with every kind of trouble mixed in."""
 
 import asyncio
 import io
@@ -6,15 +6,17 @@ import random
 import shutil
 import time
 from collections import Counter
+from contextlib import ExitStack, suppress
 
-import grpc
 import numpy as np
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 from PIL import Image
 
-from harness import serving, show, timed, watching
-from tileloom.client import AsyncClient, Client, InvalidInput, Overloaded
+from harness import serving, show, watching
+from load import LIMIT, checking_health, png, read_slowly, repeating
+from tileloom.client import AsyncClient, Client, DeadlineExceeded, Example, InvalidInput, Overloaded
+from tileloom.client.calls import segment
 from tileloom.server import embedded
+from tileloom.v1 import vision_pb2
 
 
 def expected_answers(folders, images):
@@ -72,15 +74,41 @@ async def overload(address, images, answers, rate, seconds, swap):
     return outcomes
 
 
-async def probing(address, work):
-    """The work's result, and the seconds that each health check took while it ran."""
-    task, delays = asyncio.create_task(work), []
-    with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
-        check = health_pb2_grpc.HealthStub(channel).Check
-        while not task.done():
-            delays.append((await asyncio.to_thread(timed, check, health_pb2.HealthCheckRequest()))[0])
-            await asyncio.sleep(0.1)
-    return await task, delays
+def heavy_calls(address):
+    """By name, calls on a model that never changes. Each gives what must be the same every time."""
+    examples = [Example(png(side), png(side, "L")) for side in (200, 300, 400, 500)] * 2
+    probabilities = segment("light", png(1000), probabilities=True).request.SerializeToString()
+
+    def large_image():
+        with Client(address) as client:
+            return client.segment("light", png(2000)).png
+
+    def timeout():
+        with Client(address, timeout=0.03) as client, suppress(DeadlineExceeded, Overloaded):
+            client.segment("light", png(2000))
+
+    def slow_reader():
+        return vision_pb2.SegmentResponse.FromString(read_slowly(address, probabilities, 1)).probabilities.data
+
+    def evaluate():
+        with Client(address) as client:
+            return client.evaluate("light", examples).metrics
+
+    return {"large image": large_image, "timeout": timeout, "slow reader": slow_reader, "Evaluate": evaluate}
+
+
+def checked(name, call):
+    """The call, as one that says whether it gave what it gives now."""
+    expected = call()
+
+    def check():
+        time.sleep(0.5)
+        try:
+            return name if call() == expected else f"WRONG: {name}"
+        except Exception as error:
+            return f"WRONG: {name}: {error!r}"
+
+    return check
 
 
 def run_soak(run):
@@ -90,24 +118,27 @@ def run_soak(run):
     for side in range(100, 180, 10):
         Image.fromarray(rng.integers(0, 256, (side, 128, 3), np.uint8)).save(file := io.BytesIO(), "PNG")
         images.append(file.getvalue())
-    answers, live = expected_answers(versions, images), shutil.copytree(versions[0], run.scratch / "live")
+    answers, live = expected_answers(versions, images), shutil.copytree(versions[0], run.scratch / "soak/live")
+    run.network("soak/light", "segment", 256, (), 2)
 
     def swap():
         versions.reverse()
         shutil.copytree(versions[0], live, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
     seconds = 60 * run.minutes
-    with serving(run, live, "--reload", 0.2, "--max-memory", 40_000_000) as (address, server):
+    with serving(run, live.parent, "--reload", 0.2, "--max-memory", LIMIT) as (address, server):
         rate = asyncio.run(capacity(address, images, min(seconds / 4, 5)))
-        with watching(server) as memory:
-            outcomes, delays = asyncio.run(
-                probing(address, overload(address, images, answers, 2 * rate, seconds, swap))
-            )
+        checks = [checked(name, call) for name, call in heavy_calls(address).items()]
+        with watching(server) as memory, checking_health(address) as delays, ExitStack() as background:
+            heavy = [background.enter_context(repeating(1, check)) for check in checks]
+            outcomes = asyncio.run(overload(address, images, answers, 2 * rate, seconds, swap))
+    for results in heavy:
+        outcomes.update(results)
     return outcomes, delays, memory, rate
 
 
 def soak(run):
-    """twice the capacity, with corrupt files, cancellations and model swaps"""
+    """twice the capacity, with corrupt files, timeouts, large images, slow readers, Evaluate and model swaps"""
     outcomes, delays, memory, rate = run_soak(run)
     show("capacity", rate, "calls/s")
     for outcome, count in sorted(outcomes.items()):

@@ -36,6 +36,10 @@ spec:
           lifecycle:
             preStop:
               exec: {command: [sleep, "5"]} # Lets the Service forget the pod first.
+          # With no CPU limit, the server would start a thread for each of the node's cores.
+          env:
+            - name: TILELOOM_THREADS
+              valueFrom: {resourceFieldRef: {resource: requests.cpu}}
           resources:
             requests: {cpu: "4", memory: 8Gi}
             limits: {memory: 8Gi}

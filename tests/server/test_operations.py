@@ -98,7 +98,7 @@ def test_an_idle_stream_is_ended_and_streams_cannot_take_every_place(models):
         idle = pool.submit(client.evaluate, "conv", stalled(), on_item=lambda row: opened.set())
         assert opened.wait(30)
         with pytest.raises(Overloaded, match="streams"):
-            client.evaluate("conv", [])
+            client.evaluate("conv", iter([]))
         assert client.segment("conv", noise(8, 8)).tiles == 1
         with pytest.raises(DeadlineExceeded, match="--max-idle"):
             idle.result()
@@ -148,6 +148,27 @@ main()"""
             assert server.process.wait(30) == 0
             if drain:
                 assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
+
+
+def test_a_lost_gpu_fails_the_liveness_check_and_ends_the_server(models, tmp_path):
+    code = """
+from tileloom.client.cli import main
+from tileloom.server.rpc import servicer
+async def lose(engine, *arguments, original=servicer.classify_live):
+    await engine.offload(engine.devices[0].on_lost)
+    return await original(engine, *arguments)
+servicer.classify_live = lose
+main()"""
+
+    def examples():
+        eventually(lambda: server.metric("calls_in_flight") == 1)
+        client.classify("colour", flat_colour(0, 0, 0))
+        eventually(lambda: get(f"http://{server.plain}/livez")[0] == 503)
+        yield Example(flat_colour(0, 0, 0), label="red")
+
+    with served(models / "colour", tmp_path / "log", program=("-c", code)) as server, Client(server.address) as client:
+        client.evaluate("colour", examples())
+        assert server.process.wait(30) == 1 and "the GPU has failed" in server.log.read_text()
 
 
 @pytest.mark.parametrize("damage", ["graph", "checksum"])
@@ -297,4 +318,4 @@ def test_a_short_soak(tmp_path):
     outcomes, _, _, _ = run_soak(Run(None, "cpu", tmp_path, minutes=0.1))
     assert not [outcome for outcome in outcomes if outcome.startswith("WRONG")]
     assert sum(outcome.startswith("right") for outcome in outcomes) == 2
-    assert outcomes["corrupt"] and outcomes["cancelled"]
+    assert all(outcomes[name] for name in ("corrupt", "cancelled", "large image", "slow reader", "Evaluate"))

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, AsyncExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from tileloom.server.rpc.listener import Listener
 from tileloom.server.runtime.device import Device
 from tileloom.server.runtime.discovery import choose_devices
 from tileloom.server.scheduling.engine import Engine
+from tileloom.wire.errors import Unavailable
 from tileloom.wire.settings import Precision
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class ServerSettings:
         self.access.check(self.listen)
 
 
-def _open_devices(settings: ServerSettings, metrics: Metrics) -> list[Device]:
+def _open_devices(settings: ServerSettings, metrics: Metrics, on_lost: Callable[[], None]) -> list[Device]:
     devices = choose_devices(settings.device) if isinstance(settings.device, str) else settings.device
     for device in devices:
         metrics.device_info(str(device)).set(1)
@@ -62,7 +63,7 @@ def _open_devices(settings: ServerSettings, metrics: Metrics) -> list[Device]:
             metrics.watch_gpus()
         except Exception as error:  # Serving matters more than this gauge.
             log.warning("cannot read the GPUs' memory: %s", error)
-    return [replace(device, precision=settings.precision) for device in devices]
+    return [replace(device, precision=settings.precision, on_lost=on_lost) for device in devices]
 
 
 async def _follow_folders(registry: Registry, seconds: float, listener: Listener, probes: Probes) -> None:
@@ -77,10 +78,20 @@ async def _follow_folders(registry: Registry, seconds: float, listener: Listener
             await listener.set_serving(probes.ready)
 
 
-async def _run(
-    settings: ServerSettings, stop: asyncio.Event, started: Future[str], supervisor: Supervisor | None = None
-) -> None:
-    metrics, probes = Metrics(), Probes()
+class _Control:
+    """What a running server shares with whoever started it."""
+
+    def __init__(self) -> None:
+        self.stop, self.started, self.probes = asyncio.Event(), Future[str](), Probes()
+
+
+async def _run(settings: ServerSettings, control: _Control, supervisor: Supervisor | None = None) -> None:
+    metrics, probes, loop = Metrics(), control.probes, asyncio.get_running_loop()
+
+    def on_lost() -> None:
+        probes.live = False
+        loop.call_soon_threadsafe(control.stop.set)
+
     async with AsyncExitStack() as stack:
         # This port comes first, so that probes can tell a server that is warming up from a dead one.
         plain = None
@@ -88,7 +99,7 @@ async def _run(
             stack.enter_context(supervisor(metrics.registry, probes))
         elif settings.metrics_listen:
             plain = stack.enter_context(plain_port(settings.metrics_listen, metrics.registry, probes))
-        devices = _open_devices(settings, metrics)
+        devices = _open_devices(settings, metrics, on_lost)
         registry = Registry(settings.models, devices, metrics)
         engine = stack.enter_context(closing(Engine(devices, settings.limits, metrics)))
         listener = Listener(engine, registry, settings.listen, settings.access, shared=bool(supervisor))
@@ -102,8 +113,8 @@ async def _run(
         probes.ready, address = True, listener.address
         if not supervisor:
             log.info("listening on %s", address, extra={"fields": {"address": address, "metrics": plain}})
-        started.set_result(address)
-        await stop.wait()
+        control.started.set_result(address)
+        await control.stop.wait()
         probes.ready = False
         log.info("draining")
 
@@ -114,55 +125,49 @@ def _calm_collector(_: object) -> None:
     gc.set_threshold(20_000)
 
 
-def _exit_after(seconds: float, status: int) -> threading.Timer:
-    """A fit, a model's run or a reload cannot be interrupted, and Python would wait for its thread."""
-    timer = threading.Timer(seconds, os._exit, [status])
-    timer.daemon = True
-    timer.start()
-    return timer
-
-
 def serve(settings: ServerSettings, supervisor: Supervisor | None = None) -> None:
-    """Serve until SIGINT or SIGTERM, then let the calls in flight finish."""
-    stop, timers = asyncio.Event(), []
-
-    def on_signal() -> None:
-        stop.set()
-        timers.append(_exit_after(settings.drain_seconds + 1, 0))
+    """Serve until SIGINT or SIGTERM, then let the calls in flight finish. Raises if the GPU is lost."""
+    control = _Control()
+    control.started.add_done_callback(_calm_collector)
+    # A fit, a model's run or a reload cannot be interrupted, and Python would wait for its thread.
+    last_resort = threading.Timer(settings.drain_seconds + 1, lambda: os._exit(int(not control.probes.live)))
+    last_resort.daemon = True
 
     async def main() -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        started = Future[str]()
-        started.add_done_callback(_calm_collector)
-        await _run(settings, stop, started, supervisor)
+            asyncio.get_running_loop().add_signal_handler(number, control.stop.set)
+        stopping = asyncio.create_task(control.stop.wait())
+        stopping.add_done_callback(lambda _: last_resort.start())
+        await _run(settings, control, supervisor)
 
     try:
         uvloop.run(main())
     finally:
-        for timer in timers:
-            timer.cancel()
+        last_resort.cancel()
+    if not control.probes.live:
+        raise Unavailable("the GPU has failed, and only a new process can use it again")
 
 
 @contextmanager
 def in_background(settings: ServerSettings) -> Iterator[str]:
     """Serve from a thread, and give the address."""
-    loop, stop, ready = uvloop.new_event_loop(), asyncio.Event(), Future[str]()
+    loop, control = uvloop.new_event_loop(), _Control()
 
     def main() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             try:
-                runner.run(_run(settings, stop, ready))
+                runner.run(_run(settings, control))
             except Exception as error:
-                ready.set_exception(error)
+                control.started.set_exception(error)
 
     thread = threading.Thread(target=main, name="server", daemon=True)
     thread.start()
-    address = ready.result()
+    address = control.started.result()
     try:
         yield address
     finally:
-        loop.call_soon_threadsafe(stop.set)
+        with suppress(RuntimeError):  # After a lost GPU, the loop has closed already.
+            loop.call_soon_threadsafe(control.stop.set)
         thread.join()
 
 

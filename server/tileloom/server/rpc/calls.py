@@ -68,6 +68,9 @@ def _when_sent(callback: Callable[[], None]) -> None:
 
 
 def _admit(engine: Engine, live: bool) -> Reservation:
+    if not live:
+        engine.streams.take()
+        _when_sent(engine.streams.give_back)
     engine.calls.take()
     reservation = engine.admission.open(live)
     reservation.make_current()

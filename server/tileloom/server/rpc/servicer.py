@@ -60,24 +60,23 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
         self, requests: AsyncIterator[evaluate_pb2.EvaluateRequest], context: Context
     ) -> None:
         engine, requests = self.engine, aiter(requests)
-        with engine.streams.hold(1):
+        async with waiting_for_caller(engine.limits):
+            first = await anext(requests, None)
+        if first is None or not first.HasField("settings"):
+            raise InvalidSettings("an Evaluate stream starts with its settings")
+        settings = messages.evaluate_from_message(first.settings)
+        model = self.model(settings.model) if settings.model else None
+
+        async def write(response: evaluate_pb2.EvaluateResponse) -> None:
             async with waiting_for_caller(engine.limits):
-                first = await anext(requests, None)
-            if first is None or not first.HasField("settings"):
-                raise InvalidSettings("an Evaluate stream starts with its settings")
-            settings = messages.evaluate_from_message(first.settings)
-            model = self.model(settings.model) if settings.model else None
+                await context.write(response)
 
-            async def write(response: evaluate_pb2.EvaluateResponse) -> None:
-                async with waiting_for_caller(engine.limits):
-                    await context.write(response)
+        async def send(results: list[ItemResult]) -> None:
+            await write(evaluate_messages.item_results(model, results))
 
-            async def send(results: list[ItemResult]) -> None:
-                await write(evaluate_messages.item_results(model, results))
-
-            examples = evaluate_messages.read_examples(requests, engine.limits)
-            if summary := await evaluate(engine, model, settings, examples, send):
-                await write(await engine.offload(evaluate_messages.report, summary))
+        examples = evaluate_messages.read_examples(requests, engine.limits)
+        if summary := await evaluate(engine, model, settings, examples, send):
+            await write(await engine.offload(evaluate_messages.report, summary))
 
     @rpc
     async def ListModels(

@@ -40,7 +40,7 @@ class Uploads:
             raise InvalidInput("the call ended without a whole request")
         reservation.request = REQUEST_COPIES * len(data)
         if len(data) > reservation.size:
-            reservation.settle(len(data))  # It is here already, even if the call now has to wait.
+            self._admission.resize(reservation, len(data))  # It is here already, even if the call now has to wait.
         if self._admission.is_large(reservation.request):
             await asyncio.to_thread(trim_heap)  # The pieces in which it arrived.
         await reservation.grow(reservation.request)

@@ -7,17 +7,13 @@ is freed when the reply has been sent and the last thread has stopped working fo
 import asyncio
 import bisect
 import itertools
-import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Self, TypeVar
+from typing import Self
 
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling.heap import trim_heap
 from tileloom.wire.errors import Overloaded
-
-R = TypeVar("R")
 
 REQUEST_COPIES = 3
 """A request is held as received, as parsed, and as read out of its message."""
@@ -49,7 +45,7 @@ class Reservation:
         self.size = self.wanted = self.request = 0
         self.turn: asyncio.Future[None] | None = None
         self._admission, self._loop = admission, asyncio.get_running_loop()
-        self._closed = False
+        self._settled: int | None = None
         self._pins: set[object] = set()
 
     async def grow(self, size: int) -> None:
@@ -67,8 +63,8 @@ class Reservation:
 
         def unpin() -> None:
             self._pins.discard(token)
-            if self._closed and not self._loop.is_closed():
-                self._loop.call_soon_threadsafe(self.close)
+            if self._settled is not None and not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(self._release)
 
         return unpin
 
@@ -83,13 +79,16 @@ class Reservation:
         return resume
 
     def settle(self, size: int) -> None:
-        """The work is over, and so many bytes are left."""
-        if not self._pins:
-            self._admission.resize(self, size)
+        """The call is over, and only so many bytes are left once its threads have stopped."""
+        self._settled = size
+        self._release()
 
     def close(self) -> None:
-        self._closed = True
         self.settle(0)
+
+    def _release(self) -> None:
+        if self._settled is not None and not self._pins:
+            self._admission.resize(self, self._settled)
 
     def make_current(self) -> None:
         _current.set(self)
@@ -229,40 +228,17 @@ class Admission:
             self._answer(latest, False)
 
 
-class Budget:
-    """So much of something, such as bytes or calls, shared by all threads."""
+class Places:
+    """A bound on the calls or streams in flight. It belongs to the event loop."""
 
     def __init__(self, total: int, what: str) -> None:
-        self.used = 0
-        self._total, self._what = total, what
-        self._lock = threading.Lock()
+        self.used, self._total, self._what = 0, total, what
 
-    def take(self, amount: int = 1) -> None:
+    def take(self) -> None:
         """Refuses at once if there is no room."""
-        with self._lock:
-            if self.used + amount > self._total:
-                raise overloaded(self._what)
-            self.used += amount
+        if self.used == self._total:
+            raise overloaded(self._what)
+        self.used += 1
 
-    def give_back(self, amount: int = 1) -> None:
-        with self._lock:
-            self.used -= amount
-
-    @contextmanager
-    def hold(self, amount: int) -> Iterator[None]:
-        amount = min(amount, -(-self._total * 3 // 4))
-        self.take(amount)
-        try:
-            yield
-        finally:
-            self.give_back(amount)
-
-
-async def retry_overloaded(work: Callable[[], Awaitable[R]]) -> R:
-    """Wait for room instead of refusing, as a stream must, since it cannot be sent again."""
-    while True:
-        try:
-            return await work()
-        except Overloaded as refusal:
-            pause = refusal.retry_seconds
-        await asyncio.sleep(pause)
+    def give_back(self) -> None:
+        self.used -= 1

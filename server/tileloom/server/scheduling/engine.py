@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from tileloom.core.limits import Limits, count_cores
 from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.device import Device
-from tileloom.server.scheduling.admission import Admission, Budget, pin
+from tileloom.server.scheduling.admission import Admission, Places, pin
 from tileloom.server.scheduling.batcher import Batcher
 
 Arguments = TypeVarTuple("Arguments")
@@ -31,17 +31,12 @@ class Engine:
         self.metrics = metrics
         self.batcher = Batcher(metrics, devices)
         self.admission = Admission(limits)
-        self.memory = Budget(limits.memory, "memory")
         self.thumbnail_turn = threading.Lock()
-        self.calls = Budget(limits.calls, "calls")
-        self.streams = Budget(max(limits.calls // 4, 1), "streams")
+        self.calls = Places(limits.calls, "calls")
+        self.streams = Places(max(limits.calls // 4, 1), "streams")
         metrics.watch("queue_depth", "Inputs that are waiting for a device.", self.batcher.depth)
         metrics.watch("calls_in_flight", "Calls that have been let in.", lambda: self.calls.used)
-        metrics.watch(
-            "reserved_bytes",
-            "The memory that those are estimated to need.",
-            lambda: self.memory.used + self.admission.used,
-        )
+        metrics.watch("reserved_bytes", "The memory that those are estimated to need.", lambda: self.admission.used)
         metrics.watch("calls_waiting", "Calls that are queued for memory.", lambda: len(self.admission.queue))
         # More threads than cores, so that a few huge images do not make a small one wait for a thread.
         self._threads = ThreadPoolExecutor(self.cores + 6, thread_name_prefix="host")
