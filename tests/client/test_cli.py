@@ -38,7 +38,7 @@ def test_evaluate_writes_a_report_that_score_repeats(cli, models, address, eyes)
     assert report == json.loads((eyes / "report/report.json").read_text())
     assert (report["count"], report["metrics"]["precision"], report["metrics"]["roc_auc"]) == (3, 1, 1)
     names = {"report.json", "report.html", "per_item.csv", "roc.png", "precision_recall.png"}
-    assert {path.name for path in (eyes / "report").iterdir()} - {".tileloom"} == names | {"items.npz"}
+    assert {path.name for path in (eyes / "report").iterdir()} == names | {"items.npz"}
     page = (eyes / "report/report.html").read_text()
     assert page.count("<img") == page.count('src="data:') == 2 + 3 * 4
     assert str(eyes.parent) not in page

@@ -1,7 +1,7 @@
 """Each unary call as data: its request, and how to read its reply. Both clients send these."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
@@ -9,9 +9,22 @@ from tileloom.client.inputs import Source, to_message
 from tileloom.client.results import Classification, Features, ModelInfo, Segmentation
 from tileloom.v1 import types_pb2, vision_pb2
 from tileloom.wire import messages
-from tileloom.wire.arrays import array_from_message
-from tileloom.wire.errors import TileloomError, attempt
-from tileloom.wire.settings import UNKNOWN, Blend, Edge, FeatureSettings, Pooling, Tile, Tiling, Tta, check_count
+from tileloom.wire.arrays import array_from_message, image_from_message
+from tileloom.wire.errors import InvalidSettings, TileloomError, attempt
+from tileloom.wire.geometry import SpatialImage
+from tileloom.wire.settings import (
+    UNKNOWN,
+    Blend,
+    Edge,
+    FeatureSettings,
+    Pooling,
+    Preset,
+    Sides,
+    Tile,
+    Tiling,
+    Tta,
+    check_count,
+)
 from tileloom.wire.status import error_from_message
 
 R = TypeVar("R")
@@ -26,10 +39,11 @@ class Call(Generic[R]):
 
 class TilingOptions(TypedDict, total=False):
     tile: Tile | None
-    stride: int | None
+    stride: Sides | None
     blend: Blend | None
     edge: Edge | None
     tta: Tta | None
+    preset: Preset | None
 
 
 class ClassifyOptions(TypedDict, total=False):
@@ -41,6 +55,13 @@ class FeatureOptions(TypedDict, total=False):
     layer: str | None
     pooling: Pooling
     normalize: bool
+
+
+def check_options(method: str, given: Iterable[str], known: type) -> None:
+    """Python's own complaint would name one of our inner classes, and not the method that was called."""
+    for name in given:
+        if name not in known.__annotations__:
+            raise InvalidSettings(f"{method} has no option {name!r}; see help(Client.{method})")
 
 
 def models() -> Call[list[ModelInfo]]:
@@ -62,6 +83,10 @@ def models() -> Call[list[ModelInfo]]:
             tiling=messages.tiling_from_message(info.tiling) if info.HasField("tiling") else None,
             layers={layer.name: tuple(layer.shape) for layer in info.layers},
             feature_layer=info.feature_layer or None,
+            nodes_on_cpu=dict(sorted(info.nodes_on_cpu.items())),
+            halo=info.halo,
+            period=info.period or 1,
+            mpp=info.mpp or None,
         )
 
     return Call("ListModels", vision_pb2.ListModelsRequest(), lambda reply: list(map(describe, reply.models)))
@@ -74,9 +99,18 @@ def segment(
     region: Source | None = None,
     threshold: float | None = None,
     probabilities: bool = False,
+    min_size: int = 0,
+    largest: bool = False,
+    preprocess: Sequence[str] = (),
     **tiling: Unpack[TilingOptions],
 ) -> Call[Segmentation]:
-    """Give each pixel a class. Outside the region, if there is one, the class is 0."""
+    """Give each pixel a class. Outside the region, if there is one, the class is 0.
+
+    Components of under `min_size` pixels, or with `largest` all but each class's largest, become class 0.
+    `preprocess` replaces the model's own steps for this call.
+    """
+    check_options("segment", tiling, TilingOptions)
+    check_count("min_size", min_size, 0)
     request = vision_pb2.SegmentRequest(
         model=model,
         image=to_message(image),
@@ -84,12 +118,24 @@ def segment(
         tiling=messages.tiling_to_message(Tiling(**tiling)),
         threshold=threshold,
         probabilities=probabilities,
+        min_size=min_size,
+        largest=largest,
+        preprocess=preprocess.split(",") if isinstance(preprocess, str) else preprocess,
     )
 
     def read(reply: vision_pb2.SegmentResponse) -> Segmentation:
         scores = array_from_message(reply.probabilities).copy() if probabilities else None
-        made = reply.model
-        return Segmentation(made.name, made.version, tuple(reply.labels), reply.tiles, reply.mask_png, scores)
+        volume = image_from_message(reply.volume_mask) if reply.HasField("volume_mask") else None
+        return Segmentation(
+            reply.model.name,
+            reply.model.version,
+            tuple(reply.labels),
+            reply.tiles,
+            reply.mask_png,
+            scores,
+            tuple(reply.class_masks_png),
+            volume if isinstance(volume, SpatialImage) else None,
+        )
 
     return Call("Segment", request, read)
 
@@ -161,6 +207,7 @@ def classify_many(
 
 def classify(model: str, image: Source, **options: Unpack[ClassifyOptions]) -> Call[Classification]:
     """Label one image."""
+    check_options("classify", options, ClassifyOptions)
     return _only(classify_many(model, [image], **options))
 
 
@@ -173,6 +220,7 @@ def features_many(
     model: str, images: Iterable[Source], **options: Unpack[FeatureOptions]
 ) -> Call[list[Features | TileloomError]]:
     """Read a layer's values for images in one call. An image that fails has its error in its place."""
+    check_options("features", options, FeatureOptions)
     settings = messages.features_to_message(FeatureSettings(**options))
     request = vision_pb2.ExtractFeaturesRequest(model=model, settings=settings)
     return _for_images("ExtractFeatures", request, images, _features_reader)

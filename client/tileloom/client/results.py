@@ -1,16 +1,12 @@
 """What calls return."""
 
-import io
-import os
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import PngImagePlugin
 
 from tileloom.client.report.result import Report as Report
+from tileloom.client.segmentation import Segmentation as Segmentation
 from tileloom.wire.settings import Task, Tiling
 
 
@@ -23,7 +19,7 @@ class ModelInfo:
     labelled: bool
     """False if the labels are only the class numbers."""
     input_shape: tuple[int, ...]
-    """Height, width and channels; 0 stands for any size."""
+    """The two or three sides, and then the channels; 0 stands for any size."""
     preprocess: tuple[str, ...]
     device: str
     precision: str
@@ -32,30 +28,14 @@ class ModelInfo:
     takes_whole: bool
     layers: dict[str, tuple[int, ...]]
     feature_layer: str | None
-
-
-@dataclass(frozen=True, eq=False)
-class Segmentation:
-    model: str
-    version: str
-    labels: tuple[str, ...]
-    tiles: int
-    png: bytes = field(repr=False)
-    """The mask as a palette PNG."""
-    probabilities: NDArray[np.float32] | None = field(repr=False)
-    """(H, W, classes), if they were asked for."""
-
-    @cached_property
-    def mask(self) -> NDArray[np.uint8]:
-        """(H, W) class ids."""
-        # Image.open would take a large mask for a decompression bomb.
-        return np.array(PngImagePlugin.PngImageFile(io.BytesIO(self.png)))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_bytes(self.png)
-
-    def _repr_png_(self) -> bytes:
-        return self.png
+    nodes_on_cpu: dict[str, int] = field(default_factory=dict)
+    """On a GPU: how many nodes of each operator run on the CPU instead."""
+    halo: int = 0
+    """With `takes_whole`: the pixels of context that a result needs on each side."""
+    period: int = 1
+    """With `takes_whole`: a part of an image gives the whole's result if it starts at a multiple of this."""
+    mpp: float | None = None
+    """The micrometres per pixel that it was trained at, if its manifest says."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """`evaluate` and `score`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -22,6 +23,7 @@ from tileloom.wire.errors import InvalidSettings
 
 if TYPE_CHECKING:
     from tileloom.client.datasets.examples import DataSet
+    from tileloom.client.datasets.mask_sets import Annotations
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,25 @@ class TruthOptions:
         str | None, Option(metavar="TABLE", help="Each item's patient or scene; intervals resample those.")
     ] = None
     allow_missing: AllowMissing = False
+    rle_order: Annotated[
+        Literal["columns", "rows"] | None, Option(help="How a run-length table counts pixels. Default: columns.")
+    ] = None
+
+    def annotations(self, labels: Sequence[str], task: str, reporting: ReportOptions) -> "Annotations":
+        from tileloom.client.datasets.mask_classes import MaskClasses
+        from tileloom.client.datasets.mask_sets import Annotations
+
+        return Annotations(MaskClasses(labels, bool(reporting.label_map), task != "segment"), self.rle_order)
 
     def refuse_region(self) -> None:
         if self.region:
             raise InvalidSettings("--region applies only to segmentation")
 
-    def complete(self, data: "DataSet", lacking: str) -> "DataSet":
-        from tileloom.client.datasets.examples import with_groups
+    def complete(self, data: "DataSet", lacking: str, reporting: ReportOptions, *tables: str) -> "DataSet":
+        from tileloom.client.datasets.examples import with_columns, with_groups
 
-        return with_groups(data, self.groups).with_missing(self.allow_missing, lacking)
-
-
-def ignored(reporting: ReportOptions) -> list[str]:
-    return reporting.ignore or []
+        data = with_columns(with_groups(data, self.groups), [self.groups, self.truth, *tables] if reporting.by else [])
+        return data.with_missing(self.allow_missing, lacking)
 
 
 def evaluate(
@@ -58,22 +66,31 @@ def evaluate(
     extraction: FeatureOptions,
     reporting: ReportOptions,
     target: Target,
+    pairs: Annotated[
+        Path | None, Option(metavar="TABLE", help="For an embed model: pairs of files, and whether each matches.")
+    ] = None,
 ) -> None:
     """Run a model on labelled images, and report how good it is."""
     from tileloom.client.datasets.examples import labelled_set, segmentation_set
+    from tileloom.client.datasets.pair_lists import paired_set
 
     names = read_labels(given.labels)
+    settings: dict[str, Any] = {"labels": names, "features": extraction.settings(), **tiling.keywords()}
     with target.open_model(model) as (client, info):
-        if info.task.startswith("segment"):
-            data = segmentation_set(images, given.truth, given.region)
+        labels = names or info.labels
+        if pairs:
+            if info.task != "embed" or given.truth or given.region:
+                raise InvalidSettings("--pairs is for an embed model, and takes the place of --truth")
+            data, settings["pairs"] = paired_set(images, pairs)
+        elif info.task.startswith("segment"):
+            reading = given.annotations(labels, info.task, reporting)
+            data = segmentation_set(images, given.truth, given.region, channels=info.input_shape[-1], reading=reading)
         else:
             given.refuse_region()
-            labelled = bool(names) or info.labelled
-            data = labelled_set(images, given.truth, names or info.labels, labelled, ignored(reporting), info.task)
-        data = given.complete(data, "image")
-        report = reporting.run(
-            client, info.name, data, task=info.task, labels=names, features=extraction.settings(), **tiling.keywords()
-        )
+            data = labelled_set(
+                images, given.truth, labels, bool(names) or info.labelled, reporting.ignore or [], info.task
+            )
+        report = reporting.run(client, info.name, given.complete(data, "image", reporting), task=info.task, **settings)
     reporting.conclude(report)
 
 
@@ -94,7 +111,8 @@ def score(
     reporting: ReportOptions,
     target: Target,
     task: Annotated[
-        Literal["segment", "classify", "multilabel"] | None, Option(help="Default: what the files hold.")
+        Literal["segment", "segment-multilabel", "classify", "multilabel"] | None,
+        Option(help="Default: what the files hold."),
     ] = None,
     logits: Annotated[bool, Option("--logits", help="The table's scores are logits, not probabilities.")] = False,
 ) -> None:
@@ -108,15 +126,16 @@ def score(
         if logits:
             raise InvalidSettings("--logits is for a table of scores; save a segmentation's probabilities instead")
         found = find_predictions(predictions)
-        data = check_masks(with_masks(found, "prediction", given.truth, given.region))
-        data = replace(data, task=task or "segment", labels=names or default_labels(found.files))
+        task, labels = task or "segment", names or default_labels(found.files, task == "segment-multilabel")
+        data = with_masks(found, "prediction", given.truth, given.region, given.annotations(labels, task, reporting))
+        data = replace(check_masks(data), task=task, labels=labels)
         if reporting.threshold is None and (cut := stored_threshold(found.files)) is not None:
             reporting = replace(reporting, threshold=cut)
             data = replace(data, notes=[*data.notes, f"The threshold is {cut:g}, which gives the saved masks."])
     else:
         given.refuse_region()
-        data = saved_scores(predictions, given.truth, names, ignored(reporting), task, logits)
-    data = given.complete(data, "prediction")
+        data = saved_scores(predictions, given.truth, names, reporting.ignore or [], task, logits)
+    data = given.complete(data, "prediction", reporting, *predictions[:1])
     with target.connect(None) as client:
         report = reporting.run(client, None, data, task=data.task, labels=data.labels)
     reporting.conclude(report)

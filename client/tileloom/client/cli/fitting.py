@@ -12,7 +12,6 @@ from typer import Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.batches import Run, chunk_files
-from tileloom.client.cli.evaluating import ignored
 from tileloom.client.cli.options import (
     AllowMissing,
     Device,
@@ -54,12 +53,13 @@ class HeadOptions:
         return HeadSettings(self.head, self.hidden, self.epochs)
 
     def load(self, images: list[str], reporting: ReportOptions) -> "DataSet":
-        from tileloom.client.datasets.examples import labelled_set, with_groups
+        from tileloom.client.datasets.examples import labelled_set, with_columns, with_groups
 
-        data = labelled_set(images, self.truth, read_labels(self.labels), True, ignored(reporting), self.task)
+        data = labelled_set(images, self.truth, read_labels(self.labels), True, reporting.ignore or [], self.task)
         if data.task == "classify" and len(data.labels) < 2:
             raise InvalidSettings("found only one class; give a folder with a sub-folder for each, or --truth")
-        return with_groups(data, self.groups).with_missing(self.allow_missing)
+        tables = [self.truth, self.groups] if reporting.by else []
+        return with_columns(with_groups(data, self.groups), tables).with_missing(self.allow_missing)
 
     @contextmanager
     def source(self, data: "DataSet") -> Iterator[str]:
@@ -117,20 +117,25 @@ def fit(
 ) -> None:
     """Fit a head on labelled images, test it on a hold-out, and write a model that is fitted on them all."""
     from tileloom.client.fitting import FitSettings, fit_model, with_features
+    from tileloom.client.report.folder import REPORT_FILES
+    from tileloom.core.outputs import check_replaceable
 
     converter = extras.converter()
     converter.check_destination(out, force)
     settings = FitSettings(fitting.settings(), extraction.settings(), threshold, far, seed)
     plan = CrossValidation(settings.head, "random", 1, test_share)
-    reporting = ReportOptions(out / "report", threshold, ignore, require, pictures=24, seed=seed, as_json=as_json)
+    reporting = ReportOptions(
+        out / "report", threshold=threshold, ignore=ignore, require=require, seed=seed, force=force, as_json=as_json
+    )
+    check_replaceable([out / "report" / name for name in REPORT_FILES], force)
     data = fitting.load(images, reporting)
-    left_out = [[label] for label in ignored(reporting)]
+    left_out = [[label] for label in reporting.ignore or []]
     sources = [e.image for e in data.examples if e.image and not e.error and e.label not in left_out]
     run = Run("Extracting", len(sources))
     with fitting.source(data) as source, Target(device=device).open_model(source) as (client, info):
         results = run.results(partial(client.features_many, info.name, **vars(extraction)), chunk_files(sources, 16))
         data = with_features(data, ((image, result.vector) for image, result in results))
-        hold_out = replace(reporting, out=None)  # So that a failure leaves no folder.
+        hold_out = replace(reporting, out=None, pictures=24)  # So that a failure leaves no folder.
         report = hold_out.run(client, None, data, task=data.task, labels=data.labels, cross_validation=plan)
         fit_model(converter.fit, Path(source), out, data, settings).annotate(report.data)
     report.data["failed"] += run.failed

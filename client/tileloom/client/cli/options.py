@@ -13,7 +13,17 @@ from tileloom.client.cli import extras
 from tileloom.client.cli.terminal import say
 from tileloom.wire.access import read_token
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, listing
-from tileloom.wire.settings import Blend, Edge, FeatureSettings, Pooling, Precision, Tta, parse_tile
+from tileloom.wire.settings import (
+    Blend,
+    Edge,
+    FeatureSettings,
+    Pooling,
+    Precision,
+    Preset,
+    Tta,
+    parse_sides,
+    parse_tile,
+)
 
 if TYPE_CHECKING:
     from tileloom.client import Client, ModelInfo
@@ -54,16 +64,28 @@ def read_labels(text: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class TilingOptions:
-    tile: Annotated[str | None, Option(metavar="N|HxW|whole", help="The tile's size. Default: the model's input.")] = (
-        None
-    )
-    stride: Annotated[int | None, Option(help="Pixels between tiles. Default: half the tile.")] = None
+    tile: Annotated[
+        str | None, Option(metavar="N|HxW|AxBxC|whole", help="The tile's size. Default: the model's input.")
+    ] = None
+    stride: Annotated[
+        str | None, Option(metavar="N|HxW|AxBxC", help="Pixels between tiles. Default: half the tile.")
+    ] = None
     blend: Annotated[Blend | None, Option(help="How overlaps are weighted. Default: gaussian.")] = None
     edge: Annotated[Edge | None, Option(help="Move the last tile inward (default), or pad with zeros.")] = None
     tta: Annotated[Tta | None, Option(help="Average 4 flips, or 8 flips and turns. Default: none.")] = None
+    preset: Annotated[Preset | None, Option(help="Tile and blend as that tool does.")] = None
 
     def keywords(self) -> dict[str, Any]:
-        return vars(self) | {"tile": parse_tile(self.tile)}
+        return vars(self) | {"tile": parse_tile(self.tile), "stride": self.stride and parse_sides(self.stride)}
+
+
+@dataclass(frozen=True)
+class CleaningOptions:
+    min_size: Annotated[int, Option(min=0, metavar="N", help="Remove connected components of fewer pixels.")] = 0
+    largest: Annotated[bool, Option("--largest", help="Keep only each class's largest connected component.")] = False
+
+    def keywords(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,7 @@ class Target:
     server: Annotated[
         str | None, Option(metavar="HOST:PORT[,...]", envvar="TILELOOM_SERVER", help="Call this running server.")
     ] = None
+    connections: Annotated[int, Option(min=1, help="Connections to the server; several reach all its workers.")] = 1
     device: Device = "auto"
     precision: PrecisionOption = None
     token_file: TokenFile = None
@@ -100,7 +123,9 @@ class Target:
             raise InvalidSettings("a running server has its own --device and --precision")
         if self.server:
             token = read_token(self.token_file)
-            with Client(self.server, token=token, ca=self.ca, cert=self.cert, key=self.key) as client:
+            with Client(
+                self.server, connections=self.connections, token=token, ca=self.ca, cert=self.cert, key=self.key
+            ) as client:
                 yield client
         else:
             with extras.server().embedded(folder, self.device, self.precision) as address, Client(address) as client:

@@ -1,15 +1,16 @@
 """Data sets on disk, as the examples that `Client.evaluate` takes."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tileloom.client.datasets.files import File, Specs, as_text, fold
+from tileloom.client.datasets.files import File, Specs, as_list, as_text, fold
 from tileloom.client.datasets.folders import truth_from_folders
-from tileloom.client.datasets.inputs import Inputs, find_images, find_masks
+from tileloom.client.datasets.inputs import Inputs, find_images, is_table
 from tileloom.client.datasets.labels import Truth, as_id, describe_matches, match_labels
-from tileloom.client.datasets.pairing import pair
+from tileloom.client.datasets.mask_sets import Annotations, find_partners
 from tileloom.client.datasets.rows import RowIndex
 from tileloom.client.datasets.tables import Row, Table, read_tables
 from tileloom.client.datasets.truth import LABEL_COLUMNS, task_of, truth_from_tables
@@ -42,32 +43,43 @@ class DataSet:
         return replace(self, examples=self.examples + failures, missing=[])
 
 
+def _group_name(cell: str) -> str:
+    """Empty for the ways in which programs write a missing value. 12.0 is pandas' way to write 12."""
+    return (
+        "" if re.fullmatch(r"nan|<?n/?a>?|null|none|#.*[!?a]", fold(cell)) else re.sub(r"^(\d+)\.0$", r"\1", fold(cell))
+    )
+
+
 def _example(file: File, role: str) -> Example:
     """With what its row says, if a table listed it."""
-    fields: dict[str, Any] = {role: file.path}
+    fields: dict[str, Any] = {role: file.source, "name": str(file.path) if file.parts else None}
     if file.listed:
         fields |= {"truth": file.listed.mask, "region": file.listed.region, "error": file.listed.error}
-        fields["group"] = None if file.listed.group is None else fold(file.listed.group)
+        fields["columns"] = file.listed.columns
+        fields["group"] = None if file.listed.group is None else _group_name(file.listed.group)
+        if fields["group"] == "" and not file.listed.error:
+            fields["error"] = "its row has no group"
     return Example(**fields)
 
 
-def with_masks(found: Inputs, role: str, truth: Specs | None, region: Specs | None) -> DataSet:
+def with_masks(
+    found: Inputs, role: str, truth: Specs | None, region: Specs | None, reading: Annotations | None = None
+) -> DataSet:
     """Examples whose image or prediction (the role) is each file, with the masks that share its name."""
-    examples, missing = [_example(file, role) for file in found.files], []
+    examples = [_example(file, role) for file in found.files]
+    missing: list[str] = []
     for name, specs in (("truth", truth), ("region", region)):
         if specs is None:
             continue
         if any(getattr(example, name) for example in examples):
             raise InvalidSettings(f"the table already gives each {name} mask, so --{name} is not needed")
-        masks = find_masks(specs)
-        partners = pair(found.files, masks.files, f"{name} mask")
+        chosen = reading if reading and name == "truth" else Annotations()
+        partners, spare = find_partners(found, specs, f"{name} mask", chosen)
         if role == "image" and any(partner == file.path for file, partner in zip(found.files, partners, strict=True)):
             raise InvalidSettings(f"the images include their own {name} masks; choose each with a quoted glob")
-        changes: list[dict[str, Any]] = [{name: p} if isinstance(p, Path) else {"error": str(p)} for p in partners]
+        changes: list[Any] = [{"error": str(p)} if isinstance(p, InvalidInput) else {name: p} for p in partners]
         examples = [replace(example, **change) for example, change in zip(examples, changes, strict=True)]
-        if name == "truth":
-            paired = set(partners)
-            missing = [str(path) for path in masks.paths if path not in paired]
+        missing += spare if name == "truth" else []
     return chosen_from(found, DataSet(examples, found.notes, missing=missing))
 
 
@@ -82,9 +94,16 @@ def check_masks(data: DataSet) -> DataSet:
     return data
 
 
-def segmentation_set(images: Specs, truth: Specs | None, region: Specs | None = None, _: object = None) -> DataSet:
-    """Images with their truth and region masks."""
-    return check_masks(with_masks(find_images(images), "image", truth, region))
+def segmentation_set(
+    images: Specs,
+    truth: Specs | None,
+    region: Specs | None = None,
+    *,
+    channels: int = 1,
+    reading: Annotations | None = None,
+) -> DataSet:
+    """Images with their truth and region masks, for a model that takes so many channels."""
+    return check_masks(with_masks(find_images(images, channels), "image", truth, region, reading))
 
 
 def with_labels(
@@ -127,6 +146,8 @@ def labelled_set(
         known = truth_from_tables(
             [found.table], [file.listed.name for file in found.files if file.listed], labels, task
         )
+    elif found.table and not any(file.folders for file in found.files):
+        raise InvalidSettings(f'{found.table.path} has no column headed "label"; add one, or give --truth')
     else:
         known = truth_from_folders(found.files, labels if labelled else (), ignore)
     examples = [replace(_example(file, "image"), truth=None, region=None) for file in found.files]
@@ -153,7 +174,7 @@ def with_groups(data: DataSet, groups: Specs | None) -> DataSet:
         column = columns[table]
         if column is None:
             raise InvalidInput(f'{table.path} has several columns; head the one that names the groups "group"')
-        return fold(row.cells[column])
+        return _group_name(row.cells[column])
 
     found = _look_up(RowIndex.of_tables(tables, read, any_extension=True), data.examples)
     examples = [
@@ -163,3 +184,22 @@ def with_groups(data: DataSet, groups: Specs | None) -> DataSet:
         for example, group in zip(data.examples, found, strict=True)
     ]
     return replace(data, examples=examples)
+
+
+def with_columns(data: DataSet, tables: Iterable[Specs | None]) -> DataSet:
+    """Add what these tables say about each example, for reporting by a column. Other kinds of file are passed over."""
+    for specs in tables:
+        if not specs or not is_table(name := as_list(specs)[0]) or Path(name).suffix.lower() == ".json":
+            continue
+        read = read_tables(specs)
+        if any(len({row.file for row in table.rows}) < len({(r.file, r.cells) for r in table.rows}) for table in read):
+            continue  # Several rows for an image, as run lengths have.
+        index = RowIndex.of_tables(
+            read, lambda t, row: tuple(zip(t.columns, row.cells, strict=True)), any_extension=True
+        )
+        examples = [
+            example if isinstance(cells, InvalidInput) else replace(example, columns={**dict(cells), **example.columns})
+            for example, cells in zip(data.examples, _look_up(index, data.examples), strict=True)
+        ]
+        data = replace(data, examples=examples)
+    return data

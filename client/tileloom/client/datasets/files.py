@@ -8,13 +8,16 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tileloom.wire.errors import NotFound
 
 _READABLE = ".png .jpg .jpeg .jpe .jfif .mpo .tif .tiff .bmp .gif .webp .ppm .pgm .pbm .pnm"
+_VOLUMES = ".nii .nii.gz .nrrd .nhdr .mha .mhd .dcm .dicom"
+_SLIDES = ".svs .ndpi .mrxs .scn .bif .vms .vmu .svslide .btf .tf8"
 # These are found so that they fail by name, instead of dropping out of a data set unnoticed.
-_UNREADABLE = ".heic .heif .avif .jp2 .jxl .dcm .dng .exr .tga"
-IMAGES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
+_UNREADABLE = ".heic .heif .avif .jp2 .jxl .dng .exr .tga .czi .nd2 .lif"
+IMAGES = frozenset(f"{_READABLE} {_VOLUMES} {_SLIDES} {_UNREADABLE}".split())
 ARRAYS = frozenset({".npy"})
 TABLES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"})
 
@@ -43,16 +46,24 @@ class File:
     folders: tuple[str, ...]
     """Those between the search's root and the file."""
     listed: Listed | None = None
+    parts: Any = None
+    """The paths of its channels, or its DICOM series. The path then only names the case."""
+    case: str | None = None
+    """Its stem, where the path has no extension to take off."""
+
+    @property
+    def source(self) -> Any:
+        return self.parts or self.path
 
     @property
     def stem(self) -> str:
-        return split_name(self.path.name)[0]
+        return self.case or split_name(self.path.name)[0]
 
 
 @dataclass(frozen=True)
 class Found:
     files: list[File]
-    passed_over: list[Path] = field(default_factory=list)
+    passed_over: list[File] = field(default_factory=list)
 
     @property
     def paths(self) -> list[Path]:
@@ -165,7 +176,7 @@ def search(specs: Specs, extensions: Collection[str]) -> Found:
         if split_name(file.path.name)[1] in extensions and not is_hidden(file.path.name):
             found.files.append(file)
         else:
-            found.passed_over.append(file.path)
+            found.passed_over.append(file)
     return found
 
 

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tileloom.client.datasets.cases import is_bare_dicom, join_channels, join_series
 from tileloom.client.datasets.files import (
     ARRAYS,
     IMAGES,
@@ -57,19 +58,27 @@ def _own_outputs(files: Sequence[File]) -> set[Path]:
 
 
 def _notes(found: Found, outputs: int) -> list[str]:
-    others = sum(not is_hidden(path.name) for path in found.passed_over)
+    others = sum(not is_hidden(file.path.name) for file in found.passed_over)
     notes = [f"Passed over {others:,} files that are not images."] if others else []
     return notes + [f"Passed over {outputs:,} earlier outputs of tileloom."] * bool(outputs)
 
 
-def find_images(specs: Specs) -> Inputs:
-    """Masks and plots that tileloom wrote among the images are left out, unless there is nothing else."""
+def find_images(specs: Specs, channels: int | None = None) -> Inputs:
+    """Masks and plots that tileloom wrote among the images are left out, unless there is nothing else.
+
+    Given the `channels` of a segmentation model, a DICOM series is one image, and so are the files of a case's channels.
+    """
     if listed := _from_table(specs):
         return listed
-    found = require_files(search(specs, IMAGES), specs, "images")
+    found = search(specs, IMAGES)
+    bare = {file.path for file in found.passed_over if not is_hidden(file.path.name) and is_bare_dicom(file.path)}
+    others = [file for file in found.passed_over if file.path not in bare]
+    named = [replace(file, case=file.path.name) for file in found.passed_over if file.path in bare]
+    found = require_files(Found(found.files + named, others), specs, "images")
     own = _own_outputs(found.files)
     files = [file for file in found.files if file.path not in own] or found.files
-    return Inputs(files, _notes(found, len(found.files) - len(files)))
+    notes = _notes(found, len(found.files) - len(files))
+    return Inputs(files if channels is None else join_channels(join_series(files, bare), channels), notes)
 
 
 def find_masks(specs: Specs) -> Inputs:

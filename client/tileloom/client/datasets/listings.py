@@ -1,11 +1,14 @@
 """A table in the place of IMAGES: one row for each image, with its mask, region, label and group."""
 
+import re
 from pathlib import Path
 
 from tileloom.client.datasets.files import File, Listed, common_root, folders_below
 from tileloom.client.datasets.rows import path_parts
-from tileloom.client.datasets.tables import Row, Table
+from tileloom.client.datasets.tables import Row, Table, plain_name
 from tileloom.wire.errors import InvalidInput
+
+_CHANNEL = re.compile(r"image(\d{1,4})")
 
 
 def _base_folder(table: Table) -> Path:
@@ -31,6 +34,14 @@ def listed_files(table: Table) -> list[File]:
         named = dict(zip(table.columns, row.cells, strict=True))
         return Listed("/".join(path_parts(row.file)), mask, region, cells.get("group"), named, error)
 
+    numbered = {int(m[1]): c for c, name in enumerate(table.columns) if (m := _CHANNEL.fullmatch(plain_name(name)))}
+    channels = [numbered[number] for number in sorted(numbered)]
+
+    def as_file(path: Path, row: Row) -> File:
+        parts = (path, *(locate(row.cells[column]) for column in channels)) if channels else None
+        case = path.name if path.is_dir() else None
+        return File(path, folders_below(root, path.parent), describe(row), parts, case)
+
     rows: dict[Path, Row] = {}
     for row in table.rows:
         if not row.file:
@@ -41,4 +52,4 @@ def listed_files(table: Table) -> list[File]:
                 f"{table.path}: lines {earlier.line} and {row.line} contradict each other about {row.file}"
             )
     root = common_root({path.parent for path in rows})
-    return [File(path, folders_below(root, path.parent), describe(row)) for path, row in rows.items()]
+    return [as_file(path, row) for path, row in rows.items()]

@@ -9,13 +9,10 @@ from pathlib import Path
 
 from tileloom.client.datasets.files import File, fold, split_name
 from tileloom.client.datasets.inputs import OVERLAY
-from tileloom.core.outputs import check_not_inputs as protect
-from tileloom.core.outputs import check_replaceable, recorded_runs, replacing, writing
+from tileloom.core.outputs import check_not_inputs, check_replaceable, recorded_runs, writing
 from tileloom.core.outputs.ownership import tidy_ledger
 from tileloom.core.outputs.signatures import is_mask
 from tileloom.wire.errors import InvalidSettings
-
-__all__ = ["MaskFolder", "output_stems", "protect", "replacing"]
 
 _SUFFIXES = (".png", ".npy", ".nii.gz", ".tif", ".geojson", OVERLAY)
 """Of every file that `segment` may write for an image."""
@@ -41,16 +38,19 @@ def _stem_of(name: str) -> str:
 class MaskFolder:
     """Where `segment` writes. Masks of two models, or of two settings, never lie in it together."""
 
-    def __init__(self, folder: Path, stems: Collection[str], settings: object, force: bool) -> None:
-        self._folder, self._force = folder, force
+    def __init__(
+        self, folder: Path, stems: Collection[str], inputs: Collection[Path], settings: object, force: bool
+    ) -> None:
+        self._folder, self._inputs, self._force = folder, inputs, force
         self._run = hashlib.sha256(ascii(settings).encode()).hexdigest()[:16]
-        self._places = [place for place in {(folder / stem).parent for stem in stems} if place.is_dir()]
-        present = (path for place in self._places for path in place.iterdir() if path.name.endswith(_SUFFIXES))
+        self._places = {(folder / stem).parent for stem in stems}
+        present = (path for place in self._places for path in place.glob("*") if path.name.endswith(_SUFFIXES))
         # A report's plots are tileloom's too, but belong to no run.
         self._earlier = {
             path: run for path, run in recorded_runs(present).items() if run or path.suffix == ".npy" or is_mask(path)
         }
         self._outdated = [path for path, run in self._earlier.items() if run != self._run]
+        self._checked: set[Path] = set()
         self._started, self._lock = False, threading.Lock()
         self._stems = {folder / stem for stem in stems}
         self._modes: dict[Path, int] = {}
@@ -71,9 +71,10 @@ class MaskFolder:
     def paths(self, stem: str) -> list[Path]:
         return [self.path(stem, suffix) for suffix in _SUFFIXES]
 
-    def check(self, inputs: Collection[object], outputs: Collection[Path]) -> None:
+    def check(self, outputs: Collection[Path]) -> None:
         """Refuse, before any work, to write over an input or over a file of the user's."""
-        protect(inputs, [*outputs, *self._outdated])
+        check_not_inputs(self._inputs, [*outputs, *(() if self._checked else self._outdated)])
+        self._checked.update(outputs)
         check_replaceable([path for path in outputs if path not in self._earlier], self._force)
 
     @contextmanager
@@ -82,6 +83,8 @@ class MaskFolder:
         staged: dict[str, Path] = {}
 
         def stage_suffix(suffix: str) -> Path:
+            if self.path(stem, suffix) not in self._checked:
+                self.check([self.path(stem, suffix)])
             return staged.setdefault(suffix, stage(self.path(stem, suffix)))
 
         with writing(self._folder, run=self._run) as stage:
@@ -109,5 +112,5 @@ class MaskFolder:
                 self.path(stem, suffix).unlink(missing_ok=True)
 
     def finish(self) -> None:
-        for place in self._places:
+        for place in filter(Path.is_dir, self._places):
             tidy_ledger(place)

@@ -40,6 +40,7 @@ def _rules(images: Sequence[File], partners: Sequence[File]) -> Iterator[list[Se
     folders = [[fold("/".join(file.folders)) for file in files] for files in (images, partners)]
     yield [list(zip(*side, strict=True)) for side in zip(folders, stems, strict=True)]
     yield list(stems)
+    yield [[stem.removesuffix("_0000") for stem in side] for side in stems]  # nnU-Net's first channel.
     yield [list(map(_without_role_suffix, side)) for side in stems]
     bare = list(map(_without_shared_words, stems))
     namings = [stems, [stems[0], bare[1]], [bare[0], stems[1]]]

@@ -2,24 +2,54 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import PngImagePlugin
 
-from tileloom.client.datasets.files import ARRAYS, File, Specs
+from tileloom.client.datasets.files import ARRAYS, File, Specs, split_name
 from tileloom.client.datasets.inputs import Inputs, find_masks
 from tileloom.client.datasets.labels import Labels, numbers
 from tileloom.client.inputs import read_file
-from tileloom.core.outputs import recorded_runs
+from tileloom.core.io.decode import open_image
+from tileloom.core.io.source import ImageSource
+from tileloom.core.limits import Limits
+from tileloom.core.outputs import is_own, recorded_runs
 from tileloom.core.outputs.signatures import is_mask
 from tileloom.wire.errors import InvalidSettings, attempt
+from tileloom.wire.geometry import SpatialImage
 
 _DEFAULT_THRESHOLD = 0.5
 
 
 def _is_array(file: File) -> bool:
     return file.path.suffix.lower() in ARRAYS
+
+
+def _mask_beside(array: Path) -> Path | None:
+    """The one that `segment` wrote with the array."""
+    masks = [array.with_suffix(suffix) for suffix in (".png", ".nii.gz", ".tif")]
+    return next((mask for mask in masks if mask.is_file() and (is_mask(mask) or is_own(mask))), None)
+
+
+def _open_mask(path: Path) -> ImageSource:
+    return open_image(read_file(path), f"mask {path}", Limits.from_environment())
+
+
+@dataclass(frozen=True)
+class _PlacedArray:
+    """A volume's probabilities, with the geometry that only its mask can hold."""
+
+    array: Path
+    mask: Path
+
+    def load(self) -> SpatialImage:
+        return SpatialImage(np.asarray(read_file(self.array)), _open_mask(self.mask).geometry)
+
+
+def _placed(file: File) -> File:
+    mask = _mask_beside(file.path)
+    return replace(file, parts=_PlacedArray(file.path, mask)) if mask and mask.suffix != ".png" else file
 
 
 def find_predictions(specs: Specs) -> Inputs:
@@ -32,11 +62,14 @@ def find_predictions(specs: Specs) -> Inputs:
         first, second, *_ = runs.values()
         raise InvalidSettings(f"{first} and {second} are from different models or settings; score each set on its own")
     covered = {(file.path.parent, file.stem) for file in found.files if _is_array(file)}
-    return Inputs([f for f in found.files if _is_array(f) or (f.path.parent, f.stem) not in covered], found.notes)
+    files = [file for file in found.files if _is_array(file) or (file.path.parent, file.stem) not in covered]
+    return Inputs([_placed(file) if _is_array(file) else file for file in files], found.notes)
 
 
-def default_labels(files: Sequence[File]) -> Labels:
-    """Two classes, unless an array of probabilities has more."""
+def default_labels(files: Sequence[File], overlapping: bool) -> Labels:
+    """Two classes, unless an array of probabilities has more. Overlapping classes have a channel each."""
+    if overlapping:
+        return numbers(_open_mask(files[0].path).channels)
     arrays = (array for f in files if _is_array(f) and isinstance(array := attempt(read_file, f.path), np.ndarray))
     shape = next((array.shape for array in arrays if array.dtype.kind == "f"), ())
     classes = shape[-1] if len(shape) >= 3 and shape[-1] <= math.prod(shape[:-1]) else 2
@@ -45,11 +78,13 @@ def default_labels(files: Sequence[File]) -> Labels:
 
 def _cut_between(path: Path) -> tuple[float, float]:
     """The thresholds that turn this array into tileloom's mask beside it: above the first, and up to the second."""
-    mask, scores = path.with_suffix(".png"), attempt(read_file, path)
-    if not (mask.is_file() and is_mask(mask) and isinstance(scores, np.ndarray)):
+    mask, scores = _mask_beside(path), attempt(read_file, path)
+    if not mask or not isinstance(scores, np.ndarray):
         return -1, 1
-    with PngImagePlugin.PngImageFile(mask) as image:
-        ids = np.asarray(image)
+    channels = _open_mask(mask).read()
+    if channels.shape == scores.shape:  # Overlapping classes, which have one threshold.
+        return float(scores.max(where=channels == 0, initial=-1)), float(scores.min(where=channels > 0, initial=1))
+    ids = channels[..., 0]
     if scores.shape[:-1] != ids.shape:
         return 1, -1
     if scores.shape[-1] != 2:
@@ -66,10 +101,11 @@ def stored_threshold(files: Sequence[File]) -> float | None:
         above, up_to = _cut_between(file.path)
         low, high = max(low, above), min(high, up_to)
         if low >= high:
-            folder = file.path.parent
+            mask = _mask_beside(file.path) or file.path
+            masks = mask.with_name(f"*{split_name(mask.name)[1]}")
             raise InvalidSettings(
                 f"the probabilities in {file.path} do not give the mask beside them; score the masks with "
-                f"'{folder}/*.png', or the probabilities with --threshold"
+                f"'{masks}', or the probabilities with --threshold"
             )
     if low < _DEFAULT_THRESHOLD <= high:
         return None

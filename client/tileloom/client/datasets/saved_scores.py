@@ -215,6 +215,8 @@ def saved_scores(
     truth_tables = read_tables(truth) if truth else [table] * has_truth
     is_truth = any(other.path.samefile(table.path) for other in truth_tables)
     reading = _Reading(table, _distinct_rows(table), truth_tables, ignore, task, logits)
+    if not any(any(row.cells) for row in table.rows):
+        raise InvalidInput(f"{table.path} names files, but holds no predictions")
     if (column := _label_column(table, numeric, is_truth)) is not None:
         return reading.of_labels(column, tuple(labels))
     if not numeric:

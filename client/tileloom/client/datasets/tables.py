@@ -16,6 +16,7 @@ from tileloom.client.datasets.files import (
     Specs,
     as_text,
     fold,
+    natural_order,
     require_files,
     search,
     split_name,
@@ -24,7 +25,19 @@ from tileloom.client.datasets.records import Lines, read_json_lines, read_parque
 from tileloom.wire.errors import InvalidInput, listing
 
 _FILE_COLUMNS = (
-    *("file", "filename", "path", "filepath", "image", "imagename", "imagepath", "imageid", "imageidclassid"),
+    *(
+        "file",
+        "filename",
+        "path",
+        "filepath",
+        "image",
+        "imagename",
+        "imagepath",
+        "imageid",
+        "imageidclassid",
+        "imagelabel",
+        "img",
+    ),
     *("image0", "image1", "item", "name", "case", "id"),
 )
 _OTHER_FILES = ("mask", "region", "truth", "label")
@@ -123,6 +136,12 @@ def _headed_file_column(header: list[str]) -> int | None:
     return next((names.index(name) for name in _FILE_COLUMNS if name in names), None)
 
 
+def _channel_order(header: list[str], column: int) -> list[str | int]:
+    """Of several columns of files the first counts, unless they are headed image_0, image_1 and so on."""
+    name = plain_name("".join(header[column : column + 1]))
+    return natural_order(name if re.fullmatch(r"image\d*", name) else "~")
+
+
 def _find_layout(rows: list[list[str]]) -> tuple[int | None, int, int]:
     """The header's row if there is one, the first row of data, and the file column."""
     least = min(2, max((sum(map(bool, cells)) for cells in rows), default=2))
@@ -137,12 +156,13 @@ def _find_layout(rows: list[list[str]]) -> tuple[int | None, int, int]:
             header = (headed or above)[-1]
             partners = {column for column, name in enumerate(rows[header]) if plain_name(name) in _OTHER_FILES}
             if files := [column for column in files if column not in partners]:
-                return header, header + 1 if headed and header != above[-1] else index, files[0]
+                column = min(files, key=lambda column: _channel_order(rows[header], column))
+                return header, header + 1 if headed and header != above[-1] else index, column
             break
     # The names have no extensions, so only a header can say which column holds them.
     for index, cells in enumerate(rows):
-        if (column := _headed_file_column(cells)) is not None and len(cells) >= least:
-            return index, index + 1, column
+        if (named := _headed_file_column(cells)) is not None and len(cells) >= least:
+            return index, index + 1, named
     raise ValueError(f"no column holds image file names, or is headed {listing(_FILE_COLUMNS[:5])}")
 
 

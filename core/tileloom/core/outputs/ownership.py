@@ -52,7 +52,7 @@ def tidy_ledger(folder: Path) -> None:
     ledger = folder / LEDGER
     with locked(folder):
         if ledger.is_file():
-            records = _read_ledger(folder).items()
+            records = sorted(_read_ledger(folder).items())
             lines = [json.dumps([name, *entry]) for name, entry in records if (folder / name).exists()]
             with ledger.open("r+", encoding="ascii") as stream:  # In place, as a full disk still allows that.
                 stream.write("\n".join(lines))

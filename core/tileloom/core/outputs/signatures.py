@@ -60,10 +60,23 @@ def _is_item_table(path: Path) -> bool:
     report = path.with_name("report.json")
     if path.name != "per_item.csv" or not _is_report(report):
         return False
-    rows = json.loads(report.read_bytes())["per_item"]
+    data = json.loads(report.read_bytes())
+    rows = data["per_item"]
     with path.open(encoding="utf-8", newline="") as stream:
         header, *cells = list(csv.reader(stream)) or [[]]
-    return header == list(rows[0] if rows else ["item"]) and len(cells) == len(rows)
+    first = rows[0] if rows else {"item": ""}
+    endings = tuple(f"_{label}" for label in data["labels"])
+    known = {
+        *first,
+        *(key for row in rows for key in row),
+        *(f"{by}{key}" for key in first.get("slices", ()) for by in ("", "by_")),
+    }
+    return len(cells) == len(rows) and bool(header) and all(name in known or name.endswith(endings) for name in header)
+
+
+def _is_item_states(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return path.name == "items.npz" and {"format.npy", "items.npy", "pictures.json"} <= {*archive.namelist()}
 
 
 def _is_page(path: Path) -> bool:
@@ -102,6 +115,7 @@ def _is_score_table(path: Path) -> bool:
 _TESTS: dict[str, tuple[Callable[[Path], bool], ...]] = {
     ".png": (is_mask, _is_plot),
     ".npy": (_is_probabilities,),
+    ".npz": (_is_features, _is_item_states),
     ".json": (_is_report,),
     ".html": (_is_page,),
     ".csv": (_is_item_table, _is_score_table),
