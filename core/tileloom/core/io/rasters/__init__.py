@@ -1,0 +1,1 @@
+"""Slides and maps: images that are read and written window by window."""

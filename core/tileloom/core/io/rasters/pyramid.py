@@ -1,0 +1,99 @@
+"""A mask as a tiled TIFF with overviews. Its tiles are compressed as they come, and put in order at the end."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from tileloom.core.io.rasters.base import Box, Georeference, blocks
+from tileloom.core.types import Array, Size
+
+TILE = 256
+
+Place = tuple[int, int, int]
+"""A tile's level, row and column."""
+
+_EMPTY = zlib.compress(bytes(TILE * TILE))
+_CLASSIC_TIFF_PIXELS = 2**31
+
+
+def level_sizes(size: Size) -> list[Size]:
+    """Halved until one tile holds it."""
+    sizes = [size]
+    while max(sizes[-1]) > TILE:
+        sizes.append((-(-sizes[-1][0] // 2), -(-sizes[-1][1] // 2)))
+    return sizes
+
+
+def _compress(tile: Array) -> bytes:
+    padding = (0, TILE - tile.shape[0]), (0, TILE - tile.shape[1])
+    return zlib.compress(np.ascontiguousarray(tile if tile.shape == (TILE, TILE) else np.pad(tile, padding)).data, 1)
+
+
+def cut_tiles(mask: Array, top: int, left: int, levels: int) -> dict[Place, bytes]:
+    """The tiles of so many levels that are not empty, for a window that starts on a tile of each of them."""
+    tiles = {}
+    for level in range(levels):
+        whole, first = Box.whole(mask.shape[:2]), (top // (TILE << level), left // (TILE << level))
+        for block in blocks(whole.size, (TILE, TILE)):
+            if (tile := mask[block.within(whole)]).any():
+                tiles[level, first[0] + block.top // TILE, first[1] + block.left // TILE] = _compress(tile)
+        mask = np.ascontiguousarray(mask[::2, ::2])
+    return tiles
+
+
+class Pyramid:
+    def __init__(self, size: Size, stored: Callable[[Place], bytes | None], stored_levels: int) -> None:
+        """`stored` gives the tiles of the first levels, or None for an empty one. The rest are made from those."""
+        self._sizes, self._stored, self._stored_levels = level_sizes(size), stored, stored_levels
+        self._made: dict[Place, bytes] = {}
+
+    def _tile(self, level: int, row: int, column: int) -> bytes:
+        if level < self._stored_levels:
+            return self._stored((level, row, column)) or _EMPTY
+        if (level, row, column) not in self._made:
+            finer = self.read(Box(*(2 * TILE * edge for edge in (row, column, row + 1, column + 1))), level - 1)
+            self._made[level, row, column] = _compress(finer[::2, ::2])
+        return self._made[level, row, column]
+
+    def read(self, box: Box, level: int = 0) -> Array:
+        """What lies past the mask's end is left off."""
+        box = box.overlap(Box.whole(self._sizes[level]))
+        mask = np.empty(box.size, np.uint8)
+        for block in blocks(self._sizes[level], (TILE, TILE), box):
+            data = zlib.decompress(self._tile(level, block.top // TILE, block.left // TILE))
+            part = block.overlap(box)
+            mask[part.within(box)] = np.frombuffer(data, np.uint8).reshape(TILE, TILE)[part.within(block)]
+        return mask
+
+    def _tiles(self, level: int) -> Iterator[bytes]:
+        for block in blocks(self._sizes[level], (TILE, TILE)):
+            yield self._tile(level, block.top // TILE, block.left // TILE)
+
+    def write(self, path: Path, colours: Array, mpp: tuple[float, float] | None, place: Georeference | None) -> None:
+        """`colours` is uint8 (classes, 3), and `mpp` the height and width of a slide's pixel in micrometres."""
+        colormap = np.zeros((3, 256), np.uint16)
+        colormap[:, : len(colours)] = colours.T.astype(np.uint16) * 257
+        height, width = self._sizes[0]
+        with tifffile.TiffWriter(path, bigtiff=height * width > _CLASSIC_TIFF_PIXELS) as file:
+            for level, size in enumerate(self._sizes):
+                file.write(
+                    self._tiles(level),
+                    shape=size,
+                    dtype=np.uint8,
+                    tile=(TILE, TILE),
+                    compression="zlib",
+                    photometric="palette",
+                    colormap=colormap,
+                    subfiletype=1 if level else 0,
+                    resolution=(1e4 / mpp[1] / 2**level, 1e4 / mpp[0] / 2**level) if mpp else None,
+                    resolutionunit="centimeter" if mpp else None,
+                    software="tileloom",
+                    metadata=None,
+                )
+        if place:
+            from tileloom.core.io.rasters import maps
+
+            maps.place(path, place)
