@@ -1,6 +1,7 @@
 """Segmentation data sets as they are stored: annotation files, a file for each channel, and volumes."""
 
 import json
+import locale
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +127,7 @@ def test_a_volumes_outputs_lie_on_its_grid_and_score_as_evaluate_does(run):
 def test_a_dicom_series_is_one_case(run):
     sitk = pytest.importorskip("SimpleITK")
     Path("scans/patient.7").mkdir(parents=True)
-    writer = sitk.ImageFileWriter()
+    writer, chosen_locale = sitk.ImageFileWriter(), locale.setlocale(locale.LC_ALL)
     writer.KeepOriginalImageUIDOn(), writer.SetImageIO("GDCMImageIO")
     for index in range(3):
         image = sitk.GetImageFromArray(np.full((1, 8, 8), 255 * (index == 1), np.uint8))
@@ -135,6 +136,7 @@ def test_a_dicom_series_is_one_case(run):
             image.SetMetaData(key, value)
         writer.SetFileName(f"scans/patient.7/IM{(index + 1) % 3}")
         writer.Execute(image)
+    locale.setlocale(locale.LC_ALL, chosen_locale)  # The writer leaves it at "C".
     (row,) = run("segment", "identity", "scans", "--out", "masks").json
     assert (row["item"], row["mask"]) == ("scans/patient.7", "masks/patient.7.nii.gz")
     assert sitk.GetArrayFromImage(sitk.ReadImage(row["mask"])).mean(axis=(1, 2)).tolist() == [0, 1, 0]

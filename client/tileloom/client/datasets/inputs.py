@@ -66,7 +66,7 @@ def _notes(found: Found, outputs: int) -> list[str]:
 def find_images(specs: Specs, channels: int | None = None) -> Inputs:
     """Masks and plots that tileloom wrote among the images are left out, unless there is nothing else.
 
-    Given the `channels` of a segmentation model, a DICOM series is one image, and so are the files of a case's channels.
+    Given the `channels` of a segmentation model, a DICOM series is one image, and so are a case's channel files.
     """
     if listed := _from_table(specs):
         return listed
