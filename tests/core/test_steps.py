@@ -1,5 +1,7 @@
 """The preprocessing steps, and the scale that pixels enter them on."""
 
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
@@ -165,3 +167,17 @@ WRONG = """sharpen resize resize=4:smooth gamma=0 normalize=1:0 normalize=1/2:1 
 def test_wrong_steps_are_refused(steps):
     with pytest.raises(InvalidSettings):
         Preprocessor(steps.split(","), 3)
+
+
+@pytest.mark.parametrize(
+    "steps", ["minmax", "gray,minmax,clahe", "percentile=1:99", "resize=600x600:linear:float,zscore"]
+)
+@pytest.mark.parametrize("factor", [np.uint8(1), np.uint16(257)])
+def test_the_estimate_of_memory_is_near_the_peak(steps, factor):
+    preprocess, image = Preprocessor(steps.split(","), 3), LazyImage(noise(400, 400, 3) * factor, Limits())
+    preprocess.prepare(image)  # The first use imports libraries.
+    tracemalloc.start()
+    preprocess.prepare(image)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.8 < preprocess.host_bytes(image) / peak < 3

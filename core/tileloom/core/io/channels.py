@@ -21,6 +21,7 @@ class JoinedChannels(ImageSource):
         self._parts, self._what = parts, what
         self.size, self.geometry = parts[0].size, parts[0].geometry
         self.channels = sum(part.channels for part in parts)
+        self.itemsize = max(part.itemsize for part in parts)
         for index, part in enumerate(parts):  # Refuses from the headers, with an array that takes no memory.
             self._align(index, np.broadcast_to(np.uint8(0), (*part.size, 1)))
 

@@ -82,6 +82,7 @@ class LazyImage:
         source = self._open()
         self._unread: ImageSource | None = source
         self.size, self.channels, self.geometry = source.size, source.channels, source.geometry
+        self.itemsize, self.is_photograph = source.itemsize, source.kind == "photograph"
 
     @property
     def decoding_bytes(self) -> int:

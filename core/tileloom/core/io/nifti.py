@@ -45,6 +45,7 @@ class Nifti(ImageSource):
         if min(shape) < 1 or sum(side > 1 for side in shape[3:]) > 1:
             raise InvalidInput(f"the {what} has the shape {shape[:-2]}, which is not a volume with channels")
         self.size, self.channels = shape[:3], math.prod(shape[3:])
+        self.itemsize = max(4, header.get_data_dtype().itemsize)  # A slope makes floats of any type.
         to_mm = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
         if header["sform_code"] or header["qform_code"]:
             self.geometry = Geometry.from_affine(np.diag([to_mm, to_mm, to_mm, 1]) @ header.get_best_affine())

@@ -53,6 +53,7 @@ class Photograph(ImageSource):
         grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
         self._mode = ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
         self.channels = len(self._mode)
+        self.itemsize = 2 if self._is_deep_colour or ";16" in image.mode else 4 if image.mode in ("I", "F") else 1
 
     def palette(self) -> Array | None:
         if self._image.mode != "P":

@@ -32,6 +32,8 @@ class ImageSource(ABC):
     size: Shape
     """(height, width) of the upright picture, or (x, y, z) of a volume."""
     channels: int
+    itemsize: int = 1
+    """The bytes of one value, once it is read."""
     geometry: Geometry = Geometry()
     kind: Literal["photograph", "bands", "channels"] = "bands"
     """A photograph's second or fourth channel is transparency. An extra band may be. A channel never is."""
@@ -65,6 +67,7 @@ class ArraySource(ImageSource):
             raise InvalidInput(f"the {what} must be ({sides}) or ({sides}, channels); got {values.shape}")
         self._values = values if values.ndim > self.geometry.axes else values[..., None]
         self.size, self.channels = self._values.shape[:-1], self._values.shape[-1]
+        self.itemsize = values.itemsize
         self.kind = "bands" if self.geometry.axes == 2 else "channels"
 
     def read(self) -> Array:

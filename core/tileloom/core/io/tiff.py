@@ -42,6 +42,7 @@ class Tiff(ImageSource):
         limits.check("pixels", math.prod(page.tile or ()), f"one tile of the {what}")
         self.channels = sides.get("C", 1) * sides.get("S", 1)
         self.kind = "channels" if sides.get("C", 1) > 1 else "bands"
+        self.itemsize = page.dtype.itemsize
         self.lossy = page.compression in _JPEG
         spacing, unit = _pixel_size(file, page)
         self._orientation = page.tags.valueof("Orientation", 1)

@@ -1,7 +1,7 @@
 """A model's preprocessing: its steps, fitted to its input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,8 @@ from tileloom.core.transforms.steps import Step, parse_step
 from tileloom.core.types import Array, Geometry, Shape, Size
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 
+_FLOAT_BYTES = 11
+"""What a step on floats takes for each value: its input, its output, and most of a third array."""
 _TO_UNIT_RANGE = ("rescale", "window", "percentile", "zscore")
 
 
@@ -59,12 +61,13 @@ class Preprocessor:
         self.affine = _compose(steps[on_host:], channels)
         """The trailing `rescale` and `normalize` steps as a scale and an offset, each float32 of (channels,)."""
         self._host_steps = self._volume_steps = steps[:on_host]
+        self._shortcut = steps[0].resize_image if steps and steps[0].pillow_method else None
         if axes == 2 and "axes" not in names:
             after = _after_last([step.name == "orient" for step in steps])
             self._volume_steps = [*steps[:after], *parse_step("axes=zyx"), *steps[after:on_host]]
 
-    def output_size(self, size: Shape, limits: Limits, geometry: Geometry | None = None) -> Shape:
-        """The size that an image will have, at most. Refuses one that would grow past the limit on the way."""
+    def _sizes(self, size: Shape, geometry: Geometry | None) -> Iterator[tuple[Step, Shape]]:
+        """Each step on the host, and the size after it, at most."""
         grid = Inverse.identity(size, geometry or Geometry((1.0,) * len(size))) if self._moves(len(size)) else None
         for step in self._steps_for(len(size)):
             if grid and (step.move or step.resized):
@@ -72,10 +75,33 @@ class Preprocessor:
                 size = grid.size
             elif step.resized:
                 size = step.resized(size)
-            else:
-                continue
-            limits.check("pixels", math.prod(size), f"the image after `{step.name}` ({describe(size)})")
+            yield step, size
+
+    def output_size(self, size: Shape, limits: Limits, geometry: Geometry | None = None) -> Shape:
+        """The size that an image will have, at most. Refuses one that would grow past the limit on the way."""
+        for step, after in self._sizes(size, geometry):
+            if after != size:
+                size = after
+                limits.check("pixels", math.prod(size), f"the image after `{step.name}` ({describe(size)})")
         return size
+
+    def host_bytes(self, image: LazyImage) -> int:
+        """About the most memory that decoding the image and the steps on the host will take at any time."""
+        pixels, channels = math.prod(image.size), max(image.channels, self.channels)
+        floats = image.itemsize > 1 or (image.channels in (2, 4) and image.channels != self.channels)
+        stored = pixels * image.channels * image.itemsize
+        # Pillow holds four bytes for each pixel, and every decoder may hold a second copy as it hands them over.
+        resized_early = self._whole and self._shortcut and image.is_photograph and not floats
+        peak = 4 * pixels * image.is_photograph + (pixels // 2 if resized_early else 2 * stored)
+        if floats:
+            peak = max(peak, stored + pixels * image.channels * _FLOAT_BYTES)
+        for step, size in self._sizes(image.size, image.geometry):
+            pixels = math.prod(size) if resized_early else max(pixels, math.prod(size))
+            each = _FLOAT_BYTES if floats or step.name == "spacing" else 5 if step.makes_floats else 2
+            peak = max(peak, stored * (not resized_early) + pixels * channels * each)
+            floats |= step.makes_floats
+            pixels, channels = math.prod(size), 1 if step.name == "gray" else channels
+        return peak
 
     def prepare(self, image: LazyImage) -> tuple[Array, Inverse]:
         """What `before_affine` gives, and the way back to the image's own grid."""
@@ -91,8 +117,7 @@ class Preprocessor:
         return scale_and_shift(self.before_affine(pixels), *self.affine)
 
     def read_before_affine(self, image: LazyImage) -> Array:
-        first = self._host_steps[0] if self._host_steps else None
-        return self.before_affine(self._decode(image, first.resize_image if first and first.pillow_method else None))
+        return self.before_affine(self._decode(image, self._shortcut))
 
     def before_affine(self, pixels: Pixels) -> Array:
         """Channels-last `x`, such that `x * scale + offset` is the model's input. uint8 if exact, else float32."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
+from tileloom.core.transforms.torch_resize import TORCH_METHODS, resize_as_torch
 from tileloom.core.types import Array, Shape, Size
 from tileloom.wire.errors import InvalidInput
 
@@ -20,13 +21,18 @@ OPENCV_METHODS = {
     "cubic": "INTER_CUBIC",
     "area": "INTER_AREA",
 }
+METHODS = (*PILLOW_METHODS, *OPENCV_METHODS, *TORCH_METHODS)
 
 
 def resize(pixels: Array, size: Shape, method: str = "bilinear") -> Array:
-    """Pillow's methods antialias, and OpenCV's do not. 8-bit pixels are rounded to 8 bits."""
+    """Pillow's and torch's methods antialias, and OpenCV's do not. 8-bit pixels are rounded to 8 bits."""
     height, width = size
     if pixels.shape[:2] == (height, width):
         return pixels
+    if method in TORCH_METHODS:
+        if pixels.dtype == np.uint8:
+            return resize_as_torch(pixels, (height, width), method)
+        method = method.removesuffix("-torch")  # For floats, torch's result is Pillow's.
     whole = pixels.shape[2] == 3 and (pixels.dtype == np.uint8 or method in OPENCV_METHODS)
     planes = [pixels] if whole else [pixels[..., channel] for channel in range(pixels.shape[2])]
     resized: list[Array]

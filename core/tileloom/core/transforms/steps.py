@@ -11,14 +11,14 @@ from PIL import Image
 from tileloom.core.io.files import narrow, size_of
 from tileloom.core.transforms import intensity, resizing, spatial
 from tileloom.core.transforms.inverse import Inverse
-from tileloom.core.transforms.resizing import OPENCV_METHODS, PILLOW_METHODS
+from tileloom.core.transforms.resizing import METHODS, PILLOW_METHODS
 from tileloom.core.transforms.resizing import resize as resize
 from tileloom.core.transforms.scale import Scale
 from tileloom.core.types import Array, Shape, Size
 from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.settings import parse_size
 
-_METHOD = f"[:{'|'.join([*PILLOW_METHODS, *OPENCV_METHODS])}][:float]"
+_METHOD = f"[:{'|'.join(METHODS)}][:float]"
 USAGE = {
     "gray": "gray",
     "rgb": "rgb",
@@ -74,10 +74,16 @@ class Step:
     """The one channel that the step changes, counted from 1."""
     resized: Callable[[Shape], Size] | None = None
     """For a step that changes a picture's size: the size that comes out for a size that goes in."""
+    keeps_8bit: bool = False
+    """8-bit pixels come out as 8-bit pixels."""
     pillow_method: str | None = None
     """Set for a resize that Pillow can do on 8-bit pixels."""
     move: Callable[[Inverse, Array | None], spatial.Moved] | None = None
     """For a step that depends on the geometry, in place of `apply`."""
+
+    @property
+    def makes_floats(self) -> bool:
+        return not (self.keeps_8bit or self.apply is _unchanged) or self.name == "spacing"
 
     @property
     def planar(self) -> bool:
@@ -109,13 +115,14 @@ def _affine(name: str, factor: Array, offset: Array, scale: Scale | None) -> Ste
 def _resizing(name: str, resized: Callable[[Shape], Size], options: list[str]) -> Step:
     rounds = options[-1:] != ["float"]
     (method,) = (options if rounds else options[:-1]) or ["bilinear"]
-    if method not in PILLOW_METHODS | OPENCV_METHODS:
+    if method not in METHODS:
         raise ValueError(method)
 
     def apply(pixels: Array) -> Array:
         return resize(pixels if rounds else pixels.astype(np.float32, copy=False), resized(pixels.shape[:2]), method)
 
-    return Step(name, apply, resized=resized, pillow_method=method if rounds and method in PILLOW_METHODS else None)
+    pillow_method = method if rounds and method in PILLOW_METHODS else None
+    return Step(name, apply, resized=resized, keeps_8bit=rounds, pillow_method=pillow_method)
 
 
 def _build_sizing(name: str, arguments: list[str]) -> Step | None:
@@ -130,7 +137,8 @@ def _build_sizing(name: str, arguments: list[str]) -> Step | None:
             return _resizing(name, partial(resizing.keeping_ratio, box=parse_size(text), choose=choose), options)
         case "crop", [text] | [text, "floor"]:
             size = parse_size(text)
-            return Step(name, partial(resizing.crop, size=size, floor=len(arguments) > 1), resized=lambda _: size)
+            apply = partial(resizing.crop, size=size, floor=len(arguments) > 1)
+            return Step(name, apply, resized=lambda _: size, keeps_8bit=True)
         case "pad", [text] | [text, _]:
             size, fill = parse_size(text), narrow(_numbers([*arguments, "0"][1]).astype(np.float32))
             apply = partial(resizing.pad, size=size, fill=fill)
@@ -159,9 +167,9 @@ def _build_values(name: str, arguments: list[str]) -> Step | None:
         case "gray", []:
             return Step(name, intensity.gray)
         case "bgr", []:
-            return Step(name, lambda pixels: pixels[..., ::-1])
+            return Step(name, lambda pixels: pixels[..., ::-1], keeps_8bit=True)
         case "bands", [text] if min(numbers := [int(part) for part in text.split("/")]) > 0:
-            return Step(name, partial(intensity.bands, numbers=numbers))
+            return Step(name, partial(intensity.bands, numbers=numbers), keeps_8bit=True)
         case "rgb" | "flatten", []:  # Pixels start as RGB, and the manifest's layout does the flattening.
             return Step(name, affine=(np.ones(1), np.zeros(1)))
         case "raw" | "8bit", []:
