@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 from pytest import approx
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from tileloom.client import AsyncClient, CrossValidation, Example, HeadSettings, InvalidInput, LimitExceeded
-from tileloom.core.heads.networks import MlpHead
+from tileloom.core.heads.neighbours import _fisher_axes, principal_axes
+from tileloom.core.heads.networks import LogisticHead, MlpHead
 from tileloom.core.heads.splits import held_out
 from tileloom.core.limits import Limits
 from toys import flat_colour, save
@@ -168,3 +171,30 @@ def test_crossval_with_a_groups_table_and_a_damaged_picture(cli, tmp_path):
     report = cli("crossval", people, *options, "--json", status=1).json
     assert (report["count"], len(report["failed"]), report["settings"]["grouped"]) == (39, 1, True)
     assert (tmp_path / "r/det.png").exists()
+
+
+def test_the_logistic_head_equals_scikit_learns_with_balanced_classes():
+    vectors, ids = clusters(3, 40, 6, length=8)
+    kept = np.r_[0:40, 40:48, 80:100]
+    for classes in (2, 3):
+        features, own = (values[kept][ids[kept] < classes] for values in (vectors.astype(np.float32), ids))
+        head = LogisticHead(multilabel=False)
+        head.fit(features, np.eye(classes, dtype=bool)[own], lambda: None)
+        standard = (features - head.mean) / head.scale
+        expected = LogisticRegression(class_weight="balanced").fit(standard, own).predict_proba(standard)
+        assert head.probabilities(features) == approx(expected, abs=2e-3)
+
+
+def test_fisherfaces_projects_as_scikit_learns_lda():
+    vectors, ids = clusters(4, 12, 2, length=10)
+    centred = (vectors - vectors.mean(axis=0)).astype(np.float32)
+    axes = principal_axes(centred, 0.99)
+    expected = axes @ LinearDiscriminantAnalysis("eigen", 0.3).fit(centred @ axes, ids).scalings_[:, :3]
+    assert np.abs(_fisher_axes(centred, ids)) == approx(np.abs(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("head", [HeadSettings("logistic"), HeadSettings("mlp", hidden=8, epochs=30)])
+def test_a_rare_class_is_not_given_up(client, head):
+    ids = (np.arange(400) % 20 == 0).astype(int)
+    vectors = np.random.default_rng(0).normal(size=(400, 2)) + 1.2 * ids[:, None]
+    assert crossval(client, vectors, ids, head, folds=2).metrics["recall"] >= 0.6

@@ -3,15 +3,12 @@
 Their settings were chosen on faces, traffic signs and digits together; docs/heads.md has the comparison.
 """
 
-import warnings
-
 import numpy as np
+from sklearn.covariance import shrunk_covariance
 from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import softmax
-from threadpoolctl import ThreadpoolController
 
 from tileloom.core.heads.base import OnEpoch
 from tileloom.core.types import Array
@@ -23,7 +20,6 @@ _FISHER_SHRINKAGE = 0.3
 _MOST_COMPONENTS = 500
 _LARGEST_EXACT = 3000
 _BLOCK = 1024
-_BLAS = ThreadpoolController().select(user_api="blas")
 SHARPNESS = 20.0
 """Probabilities are the softmax of so many times the scaled squared distances, negated."""
 
@@ -53,14 +49,15 @@ def _fisher_axes(centred: Array, ids: Array) -> Array:
         raise InvalidInput("fisherfaces needs at least two training pictures of some class")
     axes = principal_axes(centred, _FISHER_VARIANCE)
     reduced = (centred @ axes).astype(float)
-    # LDA alternates between NumPy's BLAS and SciPy's, whose idle threads would spin against each other.
-    with warnings.catch_warnings(), _BLAS.limit(limits=1):
-        warnings.filterwarnings("ignore", "Only one sample available")
-        try:
-            lda = LinearDiscriminantAnalysis("eigen", _FISHER_SHRINKAGE).fit(reduced, ids)
-        except np.linalg.LinAlgError:
-            raise InvalidInput("fisherfaces needs pictures that differ within a class") from None
-    projection: Array = axes @ lda.scalings_[:, : ids.max()].astype(np.float32)
+    residuals = reduced - np.array([reduced[ids == own].mean(axis=0) for own in range(ids.max() + 1)])[ids]
+    within, total = (shrunk_covariance(rows.T @ rows / len(rows), _FISHER_SHRINKAGE) for rows in (residuals, reduced))
+    # This is scikit-learn's LDA in NumPy alone. That one also uses SciPy's BLAS, whose threads spin against NumPy's.
+    try:
+        whitening = np.linalg.inv(np.linalg.cholesky(within)).T
+    except np.linalg.LinAlgError:
+        raise InvalidInput("fisherfaces needs pictures that differ within a class") from None
+    directions = whitening @ np.linalg.eigh(whitening.T @ (total - within) @ whitening)[1][:, ::-1]
+    projection: Array = axes @ directions[:, : ids.max()].astype(np.float32)
     return projection
 
 

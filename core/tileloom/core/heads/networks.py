@@ -1,18 +1,25 @@
 """Heads that learn weights: logistic regression, and a network with one hidden layer."""
 
-import warnings
+import itertools
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from scipy import optimize, special
 from sklearn.neural_network import MLPClassifier
 
 from tileloom.core.heads.base import OnEpoch
 from tileloom.core.types import Array
 from tileloom.wire.settings import HeadSettings
 
-_ROUNDS, _ROUND_STEPS = 30, 10
+_MOST_STEPS, _EPOCH_STEPS = 300, 10
 _PATIENCE = 10
+
+
+def _balancing_weights(truth: Array, multilabel: bool) -> Array:
+    """Weights under which a rare class counts as much as a common one: (N, 1), or (N, labels) for multi-label."""
+    shares = truth.mean(axis=0)
+    if multilabel:
+        return np.asarray(0.5 / np.where(truth, shares, 1 - shares))
+    return np.asarray(1 / (len(shares) * shares[truth.argmax(axis=1), None]))
 
 
 class _Weighted:
@@ -41,28 +48,48 @@ class _Weighted:
 
 
 class LogisticHead(_Weighted):
+    """scikit-learn's LogisticRegression(class_weight="balanced"), in a form that can be watched and cancelled."""
+
     def fit(self, features: Array, truth: Array, on_epoch: OnEpoch) -> None:
         self._learn_scale(features)
-        standard = self._standardize(features)
-        targets = list(truth.T) if self.multilabel else [truth.argmax(axis=1)]
-        # Short rounds, so that the fit can be watched and cancelled.
-        self._models = [LogisticRegression(max_iter=_ROUND_STEPS, warm_start=True) for _ in targets]
-        for _ in range(_ROUNDS):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                warnings.filterwarnings("ignore", "The number of unique classes")
-                for model, target in zip(self._models, targets, strict=True):
-                    model.fit(standard, target)
-            on_epoch()
-            if all(model.n_iter_.max() < _ROUND_STEPS for model in self._models):
-                break
+        standard, weights = self._standardize(features), _balancing_weights(truth, self.multilabel) / len(truth)
+        self._sigmoid = self.multilabel or truth.shape[1] == 2
+        target = truth[:, 1:] if self._sigmoid and not self.multilabel else truth
+        shape, steps = (features.shape[1] + 1, target.shape[1]), itertools.count(1)
+
+        def loss_and_gradient(flat: Array) -> tuple[float, Array]:
+            matrix, bias = flat.reshape(shape)[:-1], flat.reshape(shape)[-1]
+            logits = standard @ matrix.astype(standard.dtype) + bias
+            if self._sigmoid:
+                losses, found = np.logaddexp(0, logits) - target * logits, special.expit(logits)
+            else:
+                logarithms = special.log_softmax(logits, axis=1)
+                losses, found = -logarithms * target, np.exp(logarithms)
+            errors = weights * (found - target)
+            gradient = np.vstack([standard.T @ errors.astype(standard.dtype) + matrix / len(truth), errors.sum(axis=0)])
+            return (weights * losses).sum() + np.square(matrix).sum() / (2 * len(truth)), gradient.ravel()
+
+        def after_step(flat: Array) -> None:
+            if next(steps) % _EPOCH_STEPS == 0:
+                self._weights = flat.reshape(shape)
+                on_epoch()
+
+        options = {"maxiter": _MOST_STEPS, "gtol": 1e-4}
+        start = np.zeros(shape).ravel()
+        fitted = optimize.minimize(
+            loss_and_gradient, start, method="L-BFGS-B", jac=True, callback=after_step, options=options
+        )
+        self._weights = fitted.x.reshape(shape)
+        on_epoch()
 
     def layers(self) -> list[tuple[Array, Array]]:
-        return [(np.vstack([m.coef_ for m in self._models]).T, np.hstack([m.intercept_ for m in self._models]))]
+        return [(self._weights[:-1].astype(np.float32), self._weights[-1].astype(np.float32))]
 
     def probabilities(self, features: Array) -> Array:
-        found = [model.predict_proba(self._standardize(features)) for model in self._models]
-        return np.column_stack([unit[:, 1] for unit in found]) if self.multilabel else np.asarray(found[0])
+        ((matrix, bias),) = self.layers()
+        logits = self._standardize(features) @ matrix + bias
+        found: Array = special.expit(logits) if self._sigmoid else special.softmax(logits, axis=1)
+        return np.hstack([1 - found, found]) if self._sigmoid and not self.multilabel else found
 
 
 class MlpHead(_Weighted):
@@ -83,8 +110,10 @@ class MlpHead(_Weighted):
             learning_rate_init=min(1e-3, 1 / features.shape[1]),
             random_state=np.random.RandomState(self._seed),
         )
+        classes = np.arange(truth.shape[1] if many else target.max() + 1)
+        weights = _balancing_weights(truth, self.multilabel).mean(axis=1).astype(standard.dtype)
         for _ in range(self._settings.epochs):
-            self._model.partial_fit(standard, target, classes=np.arange(truth.shape[1] if many else target.max() + 1))
+            self._model.partial_fit(standard, target, sample_weight=weights, classes=classes)
             on_epoch()
             losses = self._model.loss_curve_
             if len(losses) > _PATIENCE and min(losses[:-_PATIENCE]) - min(losses) < 2e-3:

@@ -1,7 +1,6 @@
 """Choosing which examples to hold out."""
 
 import math
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,6 +56,12 @@ def held_out(
     splitter = getattr(model_selection, name)(
         settings.folds, shuffle=settings.shuffle, random_state=seed if settings.shuffle else None
     )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")  # A rare set of labels is no fault.
-        return [test for _, test in splitter.split(strata, strata, groups) if len(test)]
+    strata = _without_rare(strata, settings.folds)
+    return [test for _, test in splitter.split(strata, strata, groups) if len(test)]
+
+
+def _without_rare(strata: Array, folds: int) -> Array:
+    """Sets of labels that are too rare for every fold form one stratum, or else join the largest."""
+    sizes = np.bincount(strata)
+    rare = sizes[strata] < folds
+    return np.where(rare, len(sizes) if rare.sum() >= folds else sizes.argmax(), strata)
