@@ -180,6 +180,9 @@ def evaluate(
     by: str | Iterable[str] = (),
     targets: str | Iterable[str] = (),
     pairs: Iterable[tuple[int, int, bool]] = (),
+    min_size: int = 0,
+    largest: bool = False,
+    preprocess: Sequence[str] = (),
     pictures: int = 0,
     seed: int = 0,
     top_k: int = EvaluateSettings.top_k,
@@ -223,5 +226,8 @@ def evaluate(
         targets=as_names(targets),
         pairs=tuple((str(first), str(second), bool(same)) for first, second, same in pairs),
         states=True,
+        min_size=min_size,
+        largest=largest,
+        preprocess=as_names(preprocess),
     )
     return Exchange(settings, examples, as_names(by), on_item, streams)

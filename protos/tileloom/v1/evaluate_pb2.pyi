@@ -51,7 +51,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, settings: _Optional[_Union[EvaluateSettings, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateSettings(_message.Message):
-    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage", "also_ignore", "label_map", "metrics", "tolerance", "targets", "pairs", "states")
+    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage", "also_ignore", "label_map", "metrics", "tolerance", "targets", "pairs", "states", "min_size", "largest", "preprocess")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +71,9 @@ class EvaluateSettings(_message.Message):
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     PAIRS_FIELD_NUMBER: _ClassVar[int]
     STATES_FIELD_NUMBER: _ClassVar[int]
+    MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESS_FIELD_NUMBER: _ClassVar[int]
     model: str
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -90,7 +93,10 @@ class EvaluateSettings(_message.Message):
     targets: _containers.RepeatedScalarFieldContainer[str]
     pairs: _containers.RepeatedCompositeFieldContainer[Pair]
     states: bool
-    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ..., also_ignore: _Optional[_Iterable[str]] = ..., label_map: _Optional[str] = ..., metrics: _Optional[_Iterable[str]] = ..., tolerance: _Optional[float] = ..., targets: _Optional[_Iterable[str]] = ..., pairs: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., states: bool = ...) -> None: ...
+    min_size: int
+    largest: bool
+    preprocess: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ..., also_ignore: _Optional[_Iterable[str]] = ..., label_map: _Optional[str] = ..., metrics: _Optional[_Iterable[str]] = ..., tolerance: _Optional[float] = ..., targets: _Optional[_Iterable[str]] = ..., pairs: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., states: bool = ..., min_size: _Optional[int] = ..., largest: bool = ..., preprocess: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Pair(_message.Message):
     __slots__ = ("first", "second", "same")

@@ -173,12 +173,16 @@ class EvaluateSettings:
     targets: tuple[str, ...] = ()
     pairs: tuple[tuple[str, str, bool], ...] = ()
     states: bool = False
+    min_size: int = 0
+    largest: bool = False
+    preprocess: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, Task)
         check_threshold(self.threshold)
         check_count("pictures", self.pictures, 0, 100)
         check_count("the seed", self.seed, 0)
+        check_count("the least size", self.min_size, 0)
         check_count("top-k", self.top_k)
         if len(set(self.labels)) < len(self.labels):
             raise InvalidSettings("two labels have the same name")

@@ -28,6 +28,8 @@ class MaskPair:
     scored: Array | None = None
     """bool (*spatial): the pixels that count. Default: all."""
     geometry: Geometry = field(default_factory=Geometry)
+    cut: bool = False
+    """Whether a mask had soft edges or JPEG noise, and was cut at half range."""
 
     def pick(self, plane: Array) -> Array:
         """The pixels that count, in one dimension."""

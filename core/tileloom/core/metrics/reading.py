@@ -1,32 +1,42 @@
-"""Reading an example's true mask, and its ready prediction."""
+"""Reading an item's true mask, and its ready prediction."""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tileloom.core.decision import Rule
 from tileloom.core.io.decode import open_image
 from tileloom.core.io.files import decoding, describe
 from tileloom.core.io.label_maps import parse_label_map
 from tileloom.core.io.masks import Mask, read_mask
+from tileloom.core.io.render import MOST_CLASSES
 from tileloom.core.io.source import ImageSource
 from tileloom.core.limits import Limits
 from tileloom.core.metrics.classes import Classes
+from tileloom.core.metrics.masks import MaskPair
 from tileloom.core.metrics.validation import as_class_maps
 from tileloom.core.types import Array, Geometry, ImageData, Shape, SpatialImage
-from tileloom.server.tasks.evaluate.records import Example
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import EvaluateSettings
 
 
 @dataclass(frozen=True)
 class Headers:
-    """Of an example with a ready prediction."""
+    """Of an item with a ready prediction."""
 
-    truth: ImageSource
     prediction: ImageSource
     cost: int
     """The bytes that reading both takes."""
+
+
+def pair_masks(truth: Mask, region: Mask | None, predicted: Array, scores: Array | None, cut: bool = False) -> MaskPair:
+    """`cut` says that the prediction had soft edges."""
+    scored = region.ids.view(bool) if region else None
+    if truth.ignored is not None:
+        scored = ~truth.ignored if scored is None else scored & ~truth.ignored
+    cut = cut or truth.cut or bool(region and region.cut)
+    return MaskPair(truth.ids, predicted.view(truth.ids.dtype), scores, scored, truth.geometry, cut)
 
 
 def _ignored_value(text: str, labels: tuple[str, ...]) -> int:
@@ -44,24 +54,20 @@ class MaskReader:
         self._classes, self._limits, self._thresholded = classes, limits, settings.threshold is not None
         self._ignore = [_ignored_value(text, classes.labels) for text in settings.ignore]
         self._map = parse_label_map(settings.label_map, classes.labels) if settings.label_map else None
+        if len(classes) > MOST_CLASSES:
+            raise InvalidSettings(f"a mask holds at most {MOST_CLASSES} classes; got {len(classes)} labels")
         if classes.multilabel and (self._map or any(value in range(max(2, len(classes))) for value in self._ignore)):
             raise InvalidSettings(
                 "the truth of overlapping classes has a channel of 0 and 1 for each, so it takes no label map, "
                 "and --ignore takes another value, such as 255"
             )
 
-    def truth(self, example: Example, size: Shape, geometry: Geometry) -> Mask:
+    def truth(self, data: ImageData, size: Shape, geometry: Geometry) -> Mask:
         """On the grid of the image or the prediction."""
-        data = example.need("truth_mask")
         if self._classes.multilabel:
             return self._channels(data, "truth mask", size, geometry, self._ignore)
         classes = len(self._classes)
         return read_mask(data, "truth mask", classes, self._limits, size, self._ignore, self._map, geometry)
-
-    def region(self, example: Example, size: Shape, geometry: Geometry) -> Mask | None:
-        if example.region is None:
-            return None
-        return read_mask(example.region, "region", 2, self._limits, size, geometry=geometry)
 
     def _channels(self, data: ImageData, what: str, size: Shape, geometry: Geometry, ignore: list[int]) -> Mask:
         planes = [data]
@@ -82,9 +88,8 @@ class MaskReader:
         with decoding(what, self._limits):
             return source.read()
 
-    def open_ready(self, example: Example) -> Headers:
+    def open_ready(self, truth_data: ImageData, data: ImageData, has_region: bool) -> Headers:
         """The truth says whether the item is a volume, since a prediction's last axis may be its classes."""
-        truth_data, data = example.need("truth_mask"), example.need("prediction")
         if self._classes.multilabel:
             axes = 3 if isinstance(truth_data, np.ndarray) and truth_data.ndim == 4 else 2
         else:
@@ -99,36 +104,48 @@ class MaskReader:
         per_pixel = sum(
             3 * s.channels if isinstance(d, bytes) else 1 for d, s in ((truth_data, truth), (data, prediction))
         )
-        per_pixel += 6 * (example.region is not None) + 8 * prediction.channels * self._may_hold_scores(data)
-        return Headers(truth, prediction, per_pixel * math.prod(prediction.size))
+        per_pixel += 6 * has_region + 8 * prediction.channels * self._may_hold_scores(data)
+        return Headers(prediction, per_pixel * math.prod(prediction.size))
 
     def _may_hold_scores(self, data: ImageData) -> bool:
         values = data.values if isinstance(data, SpatialImage) else data
         return self._thresholded or (isinstance(values, np.ndarray) and values.dtype.kind == "f")
 
-    def prediction(self, example: Example, source: ImageSource) -> Mask | Array:
+    def read_ready(
+        self, truth: ImageData, data: ImageData, region: ImageData | None, headers: Headers, rule: Rule
+    ) -> MaskPair:
+        """On the prediction's grid, which is its image's."""
+        size, geometry = headers.prediction.size, headers.prediction.geometry
+        prediction = self._prediction(data, headers.prediction)
+        true = self.truth(truth, size, geometry)
+        inside = None if region is None else read_mask(region, "region", 2, self._limits, size, geometry=geometry)
+        if isinstance(prediction, Mask):
+            return pair_masks(true, inside, prediction.ids, None, prediction.cut)
+        return pair_masks(true, inside, rule.mask(prediction), prediction)
+
+    def _prediction(self, data: ImageData, source: ImageSource) -> Mask | Array:
         """A hard mask, or probabilities as (classes with scores, *spatial)."""
-        data, classes = example.need("prediction"), self._classes
-        if self._may_hold_scores(data) and (scores := self._scores(source, isinstance(data, np.ndarray))) is not None:
-            return scores
+        classes = self._classes
+        if self._may_hold_scores(data):
+            scores = self._scores(self._read(source, "prediction"), source, isinstance(data, np.ndarray))
+            if scores is not None:
+                return scores
         try:
             if classes.multilabel:
                 return self._channels(data, "prediction", source.size, source.geometry, [])
             return read_mask(data, "prediction", len(classes), self._limits, None, axes=len(source.size))
         except InvalidInput as error:
-            fresh = open_image(data, "prediction", self._limits, len(source.size))
-            if self._thresholded or (scores := self._scores(fresh, False)) is None:
+            # Only now is a file that is no mask looked at again, so that a mask is decoded once.
+            values = self._read(open_image(data, "prediction", self._limits, len(source.size)), "prediction")
+            if (scores := self._scores(values, source, False)) is None:
                 raise
-            if (
-                self._read(open_image(data, "prediction", self._limits, len(source.size)), "prediction").dtype.kind
-                == "f"
-            ):
+            if values.dtype.kind == "f":
                 return scores
             raise InvalidInput(f"{error}. If its grey levels are probabilities, give --threshold 0.5") from None
 
-    def _scores(self, source: ImageSource, is_array: bool) -> Array | None:
+    def _scores(self, values: Array, source: ImageSource, is_array: bool) -> Array | None:
         """None for a hard mask. Whole numbers are probabilities on the scale of their type."""
-        values, classes = self._read(source, "prediction"), self._classes
+        classes = self._classes
         if classes.binary and source.channels == 3 and not np.ptp(values, axis=-1).any():
             values = values[..., :1]
         suits = values.shape[-1] == len(classes.with_scores) and source.palette() is None

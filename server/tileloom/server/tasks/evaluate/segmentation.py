@@ -6,43 +6,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-import numpy as np
-
 from tileloom.core.decision import Rule
+from tileloom.core.io.alignment import align
 from tileloom.core.io.decode import LazyImage
-from tileloom.core.io.masks import Mask
-from tileloom.core.io.panels import draw_panels
-from tileloom.core.io.render import MOST_CLASSES
 from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.masks import MaskPair
+from tileloom.core.metrics.reading import MaskReader, pair_masks
 from tileloom.core.metrics.report import Results
-from tileloom.core.metrics.segmentation import MaskMetrics, MaskTally, State
-from tileloom.core.types import Array, Geometry
+from tileloom.core.metrics.segmentation import THUMBNAIL_SIDE, MaskMetrics, State
+from tileloom.core.metrics.tally import MaskTally
+from tileloom.core.types import Array
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.admission import reserve
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.evaluate.gallery import Gallery
-from tileloom.server.tasks.evaluate.masks import Headers, MaskReader
-from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome, Panels
+from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.segment import Segmenter, SegmentOptions
 from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
 from tileloom.wire.settings import EvaluateSettings
 
-_THUMBNAIL_SIDE = 600
+_MOST_SCORES = 2**28
+"""Curves need an item's probabilities on the host. Past so many, as for a volume of many classes, they are left out."""
+_TRUTH_BYTES = 4
 _PREVIEW_SIDE = 256
-
-
-@dataclass(frozen=True)
-class _Case:
-    """An example whose masks are read. The predicted mask is decided, and there may be scores behind it."""
-
-    example: Example
-    truth: Mask
-    region: Mask | None
-    predicted: Mask
-    scores: Array | None
-    tiles: int = 0
 
 
 @dataclass
@@ -59,12 +46,12 @@ class SegmentationEvaluation:
     def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings, gallery: Gallery) -> None:
         self._engine, self._settings, self._gallery = engine, settings, gallery
         self._classes = classes = Classes.of(settings)
-        if len(classes) > MOST_CLASSES:
-            raise InvalidSettings(f"a mask holds at most {MOST_CLASSES} classes; got {len(classes)} labels")
         self._reader = MaskReader(settings, classes, engine.limits)
         stored = model.manifest.threshold if model else None
         self._rule = Rule.for_pixels(classes.multilabel, len(classes), settings.threshold, stored)
-        options = SegmentOptions(settings.tiling, settings.threshold)
+        options = SegmentOptions(
+            settings.tiling, settings.threshold, settings.min_size, settings.largest, settings.preprocess
+        )
         self._segmenter = Segmenter(engine, model, options, Caller(live=False)) if model else None
         self._metrics = MaskMetrics(classes, settings)
         self._tally = MaskTally(self._metrics, settings)
@@ -79,71 +66,58 @@ class SegmentationEvaluation:
         return [await self._measure(example) for example in examples]
 
     async def _measure(self, example: Example) -> Outcome:
-        if example.part_of and self._settings.metrics:
-            names = ", ".join(self._settings.metrics)
+        settings = self._settings
+        if example.part_of and (settings.metrics or settings.min_size or settings.largest):
+            names = ", ".join(settings.metrics) or "--min-size and --largest"
             raise InvalidSettings(f"{names} would need the whole mask at once, but {example.part_of} comes in windows")
         try:
             if self._segmenter:
                 return await self._run_model(self._segmenter, example)
-            headers = await self._engine.offload(self._reader.open_ready, example)
-            await reserve(headers.cost + self._metrics.cost(math.prod(headers.prediction.size)))
-            return await self._engine.offload(lambda: self._count(self._read_ready(example, headers)))
+            return await self._read_ready(example)
         except TileloomError as error:
             return type(error)(str(error))  # A fresh error holds no traceback, and so none of the pixels.
 
     async def _run_model(self, segmenter: Segmenter, example: Example) -> ItemState:
         offload = self._engine.offload
         picture = await offload(segmenter.open, example.need("image"))
-        area = math.prod(picture.size)
-        await reserve(self._metrics.cost(area))
-        truth = await offload(self._reader.truth, example, picture.size, picture.geometry)
-        # Curves need every probability on the host. Past the limit, as for a volume of many classes, they are left out.
-        scores = area * len(self._classes) <= self._engine.limits.values
-        found = await segmenter.run(picture, example.region, scores, self._metrics.cost(area))
-        case = _Case(example, truth, found.region, self._as_mask(found.mask), found.scores, found.tiles)
-        return await offload(self._count, case)
+        area, limits = math.prod(picture.size), self._engine.limits
+        extra = self._metrics.cost(area) + _TRUTH_BYTES * area
+        await reserve(extra)
+        truth = await offload(self._reader.truth, example.need("truth_mask"), picture.size, picture.geometry)
+        scores = area * len(self._classes.with_scores) <= min(_MOST_SCORES, limits.values // 2)
+        found = await segmenter.run(picture, example.region, scores, extra)
+        masks = await offload(pair_masks, truth, found.region, found.mask, found.scores)
+        return await offload(self._count, example, masks, found.tiles)
 
-    def _read_ready(self, example: Example, headers: Headers) -> _Case:
-        grid = headers.prediction.size, headers.prediction.geometry
-        prediction = self._reader.prediction(example, headers.prediction)
-        truth, region = self._reader.truth(example, *grid), self._reader.region(example, *grid)
-        if isinstance(prediction, Mask):
-            return _Case(example, truth, region, prediction, None)
-        return _Case(example, truth, region, self._as_mask(self._rule.mask(prediction)), prediction)
+    async def _read_ready(self, example: Example) -> ItemState:
+        offload, reader = self._engine.offload, self._reader
+        truth, prediction, region = example.need("truth_mask"), example.need("prediction"), example.region
+        headers = await offload(reader.open_ready, truth, prediction, region is not None)
+        await reserve(headers.cost + self._metrics.cost(math.prod(headers.prediction.size)))
+        return await offload(
+            lambda: self._count(example, reader.read_ready(truth, prediction, region, headers, self._rule))
+        )
 
-    def _as_mask(self, decided: Array) -> Mask:
-        return Mask(decided.view(bool) if self._classes.multilabel else decided)
-
-    def _count(self, case: _Case) -> ItemState:
-        example, truth = case.example, case.truth
-        scored = case.region.ids.view(bool) if case.region else None
-        if truth.ignored is not None:
-            scored = ~truth.ignored if scored is None else scored & ~truth.ignored
-        masks = MaskPair(truth.ids, case.predicted.ids, case.scores, scored, truth.geometry)
-        cut = any(mask and mask.cut for mask in (truth, case.region, case.predicted))
-        state = ItemState(example.without_payload(), self._metrics.update(masks, case.tiles, cut))
+    def _count(self, example: Example, masks: MaskPair, tiles: int = 0) -> ItemState:
+        state = ItemState(example.without_payload(), self._metrics.update(masks, tiles))
         state.quality = self._metrics.quality(state.values)
         # Masks are too large to keep until the end, so whatever is among the worst so far is drawn now.
-        if self._gallery.wants(state.quality, example.key.index):
-            state.draw = self._draw(example, masks, state.values, _THUMBNAIL_SIDE).copy
-        if example.part_of and self._settings.pictures:
-            state.preview = self._draw(example, masks, state.values, _PREVIEW_SIDE)
+        shown = self._gallery.wants(state.quality, example.key.index)
+        previewed = example.part_of and self._settings.pictures
+        image = self._image(example, masks) if shown or previewed else None
+        if shown:
+            state.draw = self._metrics.draw(masks, state.values, image, THUMBNAIL_SIDE).copy
+        if previewed:
+            state.preview = self._metrics.draw(masks, state.values, image, _PREVIEW_SIDE)
         return state
 
-    def _draw(self, example: Example, masks: MaskPair, values: State, side: int) -> Panels:
-        """Of overlapping classes, the one with the lowest Dice is shown."""
-        classes, layers = self._classes, {"truth": masks.truth, "prediction": masks.predicted}
-        if classes.multilabel:
-            layers = {name: planes[self._metrics.worst_class(values)].view(np.uint8) for name, planes in layers.items()}
-        size = layers["truth"].shape
-        with suppress(TileloomError):  # A picture never decides whether an item is scored.
-            picture = None if example.image is None else LazyImage(example.image, self._engine.limits, len(size))
-            if picture and picture.size == size and picture.geometry.affine in ((), masks.geometry.affine):
-                layers["image"] = picture.decode(None).values
-        if masks.scored is not None:
-            layers["scored"] = masks.scored
-        shown = (2, 0) if classes.multilabel else (len(classes), classes.background or 0)
-        return draw_panels(layers, *shown, masks.geometry if masks.geometry.axes == len(size) else Geometry(), side)
+    def _image(self, example: Example, masks: MaskPair) -> Array | None:
+        """None if it cannot be read: a picture never decides whether an item is scored."""
+        size = masks.truth.shape[self._classes.multilabel :]
+        with suppress(TileloomError):
+            picture = LazyImage(example.need("image"), self._engine.limits, len(size))
+            return align(picture.decode(None).values, picture.geometry, size, masks.geometry, "image")
+        return None
 
     def check(self, state: ItemState) -> None:
         self._metrics.check(state.values)
@@ -182,6 +156,8 @@ class SegmentationEvaluation:
             else ItemResult(whole.first, InvalidInput(f"{whole.failed:,} of its {whole.parts:,} windows failed"))
             for whole in self._wholes.values()
         ]
-        results = self._tally.report(self._rule.threshold)
-        results.figures.settings |= asdict(self._segmenter.plan.settings()) if self._segmenter else {}
+        results, settings = self._tally.report(self._rule.threshold, ran_model=bool(self._segmenter)), self._settings
+        if self._segmenter:
+            results.figures.settings |= asdict(self._segmenter.plan.settings())
+            results.figures.settings |= {"min_size": settings.min_size or None, "largest": settings.largest or None}
         return results, wholes
