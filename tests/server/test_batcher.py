@@ -97,7 +97,7 @@ async def test_an_input_that_breaks_the_model_fails_alone(submit, gate):
 
 def test_three_callers_share_batches_and_do_not_disturb_each_other(client, address, monkeypatch):
     image = noise(70, 90)
-    alone = client.segment("conv", image, stride=4, probabilities=True)
+    alone = client.segment("conv", image, stride=1, probabilities=True)
     shared, submitted = threading.Event(), set()
     both_queued, submit, run = threading.Event(), Batcher.submit, Session.run
 
@@ -121,7 +121,7 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
     async def main():
         async with AsyncClient(address) as caller:
             quitter = asyncio.create_task(caller.segment("conv", np.full((1500, 1500), 255, np.uint8), stride=1))
-            third = asyncio.create_task(caller.segment("conv", image, stride=4, probabilities=True))
+            third = asyncio.create_task(caller.segment("conv", image, stride=1, probabilities=True))
             with pytest.raises(InvalidInput, match="damaged"):
                 await caller.segment("conv", encode(image)[:500])
             assert await asyncio.to_thread(shared.wait, 30)
@@ -143,7 +143,7 @@ def test_padded_batches_on_two_devices_give_the_same_answer(client, models, monk
         return run(device, session, feed, *options)
 
     monkeypatch.setattr(Device, "run", watched)
-    devices = [Device(batch_bytes=2**18, pads_batches=True), Device(batch_bytes=2**18 + 1, pads_batches=True)]
+    devices = [Device(batch_bytes=2**21, pads_batches=True), Device(batch_bytes=2**21 + 1, pads_batches=True)]
     with in_background(ServerSettings(models / "conv", "127.0.0.1:0", devices)) as bound, Client(bound) as padded:
         warmed = set(shapes)
         for side, answer in zip(sides, expected, strict=True):

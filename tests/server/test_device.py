@@ -75,7 +75,7 @@ def test_what_onnxruntime_prints_while_it_loads_cuda_goes_to_the_log(monkeypatch
 
 def test_a_networks_cost_comes_from_its_graph():
     cost = estimate_cost(convolution(classes=5).SerializeToString(), (1, 1, 16, 16))
-    assert (cost.multiplications, cost.activation_bytes) == (5 * 9, 4 * (1 + 5))
+    assert (cost.multiplications, cost.activation_bytes) == (5 * 9, 4 * (1 + 16))
 
 
 def test_only_bytes_reach_the_device_for_an_8_bit_picture(client, monkeypatch):

@@ -7,6 +7,8 @@ import onnx
 
 from tileloom.core.model.graphs import needs
 
+_CHANNEL_BLOCK = 16
+_NARROW_PRODUCTS = 4
 _LARGEST_SHAPE_CONSTANT = 1024
 """Values. A larger constant is a weight, of which shape inference needs only the size."""
 
@@ -18,6 +20,8 @@ class Cost:
     """The peak of the tensors that are alive at one time, in float32, for each value of the input."""
     multiplications: float
     """For each value of the input."""
+    blocked: bool
+    """Whether blocks of channels pay. For a 1x1 convolution of a few channels they are mostly padding."""
 
 
 def _infer_shapes(model: onnx.ModelProto, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -45,19 +49,30 @@ def estimate_cost(graph: bytes, shape: tuple[int, ...]) -> Cost:
     weights = max(len(graph), 4 * sum(math.prod(tensor.dims) for tensor in model.graph.initializer))
     shapes, nodes = _infer_shapes(model, shape), model.graph.node
     last_use = {name: index for index, node in enumerate(nodes) for name in needs(node)}
+    products = [_products_for_each_output(node, shapes) for node in nodes]
+    blocked = any(count > _NARROW_PRODUCTS for count in products)
     alive: dict[str, int] = {}
     peak, largest, multiplications = 0, math.prod(shape), 0
     for index, node in enumerate(nodes):
         if node.op_type == "Constant":
             continue
-        alive |= {name: math.prod(shapes[name]) if name in shapes else largest for name in node.output}
-        size = alive[node.output[0]]
+        alive |= {
+            name: _stored_values(node, shapes[name], blocked) if name in shapes else largest for name in node.output
+        }
+        size = math.prod(shapes.get(node.output[0], (largest,)))
         peak, largest = max(peak, sum(alive.values())), max(largest, size)
-        multiplications += size * _products_for_each_output(node, shapes)
+        multiplications += size * products[index]
         for name in {*needs(node)} & alive.keys():
             if last_use[name] == index:
                 del alive[name]
-    return Cost(weights, 4 + 4 * peak / math.prod(shape), multiplications / math.prod(shape))
+    return Cost(weights, 4 + 4 * peak / math.prod(shape), multiplications / math.prod(shape), blocked)
+
+
+def _stored_values(node: onnx.NodeProto, shape: tuple[int, ...], blocked: bool) -> int:
+    """On a CPU, a 2-D convolution works on whole blocks of channels, however few it has."""
+    if not blocked or node.op_type != "Conv" or len(shape) != 4:
+        return math.prod(shape)
+    return math.prod(shape) // shape[1] * -(-shape[1] // _CHANNEL_BLOCK) * _CHANNEL_BLOCK
 
 
 def _products_for_each_output(node: onnx.NodeProto, shapes: dict[str, tuple[int, ...]]) -> int:

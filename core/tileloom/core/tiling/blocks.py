@@ -117,7 +117,7 @@ def split_grid(grid: TileGrid, most_tiles: int) -> list[list[Span]]:
     spans = []
     for axis, margin in zip(grid.axes, grid.margins, strict=True):
         count = len(axis.starts)
-        step = min(count, most_tiles)
+        step = -(-count // -(-count // most_tiles))  # The fewest spans, of even lengths.
         most_tiles //= step
         spans.append([Span(axis, range(at, min(at + step, count)), margin) for at in range(0, count, step)])
     return spans

@@ -83,10 +83,18 @@ def _share(builder: Builder, scores: str, axis: int) -> str:
     return builder.add("Div", scores, builder.add("ReduceSum", scores, np.array([axis])))
 
 
+def _largest(builder: Builder, values: str, axis: int) -> str:
+    """On a CPU, ReduceMax is twice as fast along any axis but the first."""
+    first = np.array([0])
+    return builder.add(
+        "Squeeze", builder.add("ReduceMax", builder.add("Unsqueeze", values, first), axes=[axis + 1]), first
+    )
+
+
 def _activate(builder: Builder, logits: str, outputs: Outputs, axis: int) -> str:
     if outputs.independent or outputs.kept == 1:
         return _sigmoid(builder, logits)
-    shifted = builder.add("Sub", logits, builder.add("ReduceMax", logits, axes=[axis]))
+    shifted = builder.add("Sub", logits, _largest(builder, logits, axis))
     return _share(builder, builder.add("Exp", shifted), axis)
 
 
@@ -181,7 +189,7 @@ def decide(outputs: Outputs, multilabel: bool, with_probabilities: bool) -> Kern
         best = builder.add("ReduceMean", best, axes=[0])
         mask = passed if multilabel else _paint(builder, passed, outputs.regions or (1,))
     else:
-        best, mask = builder.add("ReduceMax", scores, axes=[0]), builder.add("ArgMax", scores, axis=0)
+        best, mask = _largest(builder, scores, 0), builder.add("ArgMax", scores, axis=0)
     confidence = builder.add("Add", builder.add("ReduceSum", best, keepdims=0), builder.add("Sub", total, total))
     results = [builder.cast(mask, "uint8"), confidence] + [builder.add("Identity", scores)] * with_probabilities
     return Kernel.of(builder, {"values": "float32", "threshold": "float32"}, results, to_host=True)

@@ -21,7 +21,7 @@ from tileloom.core.tiling.resampling import Resampler
 from tileloom.core.transforms.inverse import Inverse
 from tileloom.core.types import Array
 
-_FOLDING_COPIES = 3
+_FOLDING_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ def _chunk_side(span: Span) -> int:
     return round_up(-(-extent // 2), step)
 
 
+def tile_values(grid: TileGrid, network: Network) -> int:
+    """About how many floats a tile takes while it is cut and folded."""
+    return math.prod(grid.input_tile) * (_FOLDING_COPIES * (network.outputs.channels + 1) + network.input.channels)
+
+
 def working_values(grids: Sequence[TileGrid], most_tiles: int, in_flight: int, network: Network) -> int:
     """About how many floats the device holds, apart from the network's own: the unfinished sums, and blocks in work."""
     spans, channels = [axis[0] for axis in split_grid(grids[0], most_tiles)], network.outputs.kept + 1
@@ -51,8 +56,7 @@ def working_values(grids: Sequence[TileGrid], most_tiles: int, in_flight: int, n
     slowest = sweep_order(shape)[0]
     front = min(shape[slowest], extents[slowest] + _chunk_side(spans[slowest])) * math.prod(shape) // shape[slowest]
     tiles = min(most_tiles * in_flight, sum(grid.count for grid in grids))
-    copies = _FOLDING_COPIES * (network.outputs.channels + 1) + 2 * network.input.channels
-    return front * channels + tiles * math.prod(grids[0].input_tile) * copies
+    return front * channels + tiles * tile_values(grids[0], network)
 
 
 class Tiler:

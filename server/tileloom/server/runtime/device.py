@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 _FATAL_ONLY = 4
-_GROW_BY_REQUEST = 1
+_GROW_BY_DOUBLING, _GROW_BY_REQUEST = 0, 1
 _MOST_JOINED = 16
 _OUT_OF_MEMORY = re.compile(
     "failed to allocate|out of memory|alloc_failed|bad_alloc|available memory of", re.IGNORECASE
@@ -45,7 +45,7 @@ class OutOfMemory(ModelFailure):
 @dataclass(frozen=True)
 class Device:
     gpu: int | None = None
-    batch_bytes: int = 2**25
+    batch_bytes: int = 2**24
     """The activations of a full batch. On a CPU they should stay in the cache."""
     pads_batches: bool = False
     """Run only a few batch sizes, because each new shape costs a search for the best kernels."""
@@ -68,7 +68,7 @@ class Device:
             largest = largest or 1 << (fitting.bit_length() - 1)
             return tuple(sorted({1, max(largest // 16, 1), max(largest // 4, 1), largest}))
         # Batch at least four where memory allows, so that loading the weights is amortised.
-        fitting = max(fitting, 4) if row_bytes <= self.batch_bytes // 2 else 1
+        fitting = max(fitting, 4) if row_bytes <= self.batch_bytes else 1
         return tuple(range(1, (largest or fitting) + 1))
 
     def providers(self, half: bool, channels_last: bool) -> list[Any]:
@@ -84,12 +84,18 @@ class Device:
         threads: int | None = None,
         half: bool = False,
         channels_last: bool = False,
+        blocked: bool = True,
     ) -> Any:
-        """`folder` holds the graph's external data. On a GPU the threads serve the nodes that are left on the CPU."""
+        """`folder` holds the graph's external data. On a GPU the threads serve the nodes that are left on the CPU.
+
+        `blocked` lets a CPU keep channels in blocks, which speeds up all but the narrowest convolutions.
+        """
         _share_arena(self.gpu)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads or count_cores()
+        if not blocked and self.gpu is None:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         # A planned block for each shape would be kept beside the shared arena's own.
         options.enable_mem_pattern = False
         entries: dict[str, str | bytes] = {
@@ -181,7 +187,9 @@ def _share_arena(gpu: int | None) -> None:
     name, provider, options = ("Cpu", CPU, {}) if gpu is None else ("Cuda", CUDA, {"device_id": str(gpu)})
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo(name, kind, gpu or 0, onnxruntime.OrtMemType.DEFAULT)
-    arena = onnxruntime.OrtArenaCfg({"arena_extend_strategy": _GROW_BY_REQUEST})
+    # On the host, pages cost nothing until they are used, and large regions leave fewer gaps.
+    growth = _GROW_BY_DOUBLING if gpu is None else _GROW_BY_REQUEST
+    arena = onnxruntime.OrtArenaCfg({"arena_extend_strategy": growth, "max_dead_bytes_per_chunk": 2**16})
     try:
         onnxruntime.create_and_register_allocator_v2(provider, memory, options, arena)
     except Exception as error:  # If the provider itself cannot start, opening a session says so.

@@ -76,10 +76,11 @@ class Session:
             self._cost = estimate_cost(graph, (self._spec.batch or 1, *self._usual_shape))
             graph = to_half(graph, folder) if precision == "fp16" else graph
             options: dict[str, Any] = {"half": half, "channels_last": bool(manifest.runtime.channels_last)}
+            options["blocked"] = self._cost.blocked
             sessions = [device.open_session(graph, folder, **options) for device in devices]
             self._runs = [self._bind(device, session) for device, session in zip(devices, sessions, strict=True)]
             if not devices[0].pads_batches and not self._spec.batch and self._cost.weight_bytes < _SMALL_GRAPH_BYTES:
-                solo = self._bind(devices[0], devices[0].open_session(graph, folder, threads=1))
+                solo = self._bind(devices[0], devices[0].open_session(graph, folder, threads=1, **options))
                 self._runs[0] = share_cores(self._runs[0], solo, self._cost.multiplications, count_cores())
         except Exception as error:  # onnxruntime's errors share no base class.
             raise InvalidInput(f"onnxruntime cannot load the model {name}: {error}") from None
@@ -87,7 +88,7 @@ class Session:
         if self.nodes_on_cpu:
             log.info("%s runs these nodes on the CPU: %s", name, self.nodes_on_cpu, extra={"fields": {"model": name}})
         self.sample_output = self._warm_up()
-        """For one blank input of the usual size."""
+        """Has the shape and type of the output for one input of the usual size."""
 
     def _bind(self, device: Device, session: Any) -> Run:
         name, outputs = self._spec.name, [self._output]
@@ -162,4 +163,7 @@ class Session:
         for device in range(len(self._runs)):
             for size in reversed(sizes):  # Largest first, so that the memory arena grows once.
                 output: Array = self.run(np.zeros((size, *self._usual_shape), self._spec.dtype), device)
-        return output[:1].copy()
+            shape, dtype = output.shape[1:], output.dtype
+            del output
+            self.devices[device].release_memory()
+        return np.broadcast_to(np.zeros((), dtype), (1, *shape))

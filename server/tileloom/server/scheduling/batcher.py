@@ -139,8 +139,9 @@ class Batcher:
 
     def _take_batch(self, kind: _Kind, live_first: bool) -> list[_Share]:
         queue, room = self._queues.pop(kind), kind.session.batch_sizes(kind.shape)[-1]
-        shares = _take_turns(queue, room, live_first)
-        shares += _take_turns(queue, room - sum(share.rows for share in shares), not live_first)
+        fill = self._devices[0].pads_batches
+        shares = _take_turns(queue, room, live_first, fill)
+        shares += _take_turns(queue, room - sum(share.rows for share in shares), not live_first, fill)
         if queue:
             self._queues[kind] = queue
         return shares
@@ -188,8 +189,11 @@ class Batcher:
                 metrics.stage_seconds(name, "queue").observe(started - share.job.queued)
 
 
-def _take_turns(queue: _Queue, room: int, live: bool) -> list[_Share]:
-    """Share out the room in a batch equally. A caller that is served goes to the back of the queue."""
+def _take_turns(queue: _Queue, room: int, live: bool, fill: bool) -> list[_Share]:
+    """Share out the room in a batch equally. A caller that is served goes to the back of the queue.
+
+    Without `fill`, a caller's next job joins only if all of it fits, since splitting a job costs two copies of it.
+    """
     shares: list[_Share] = []
     waiting = deque(caller for caller in queue if caller.live == live)
     while room and waiting:
@@ -208,7 +212,8 @@ def _take_turns(queue: _Queue, room: int, live: bool) -> list[_Share]:
             jobs.popleft()
         if jobs:
             queue[caller] = jobs
-            waiting.append(caller)
+            if fill or not rows or jobs[0] is job or len(jobs[0].inputs) <= room:
+                waiting.append(caller)
     return shares
 
 

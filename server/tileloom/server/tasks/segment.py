@@ -22,7 +22,7 @@ from tileloom.core.tiling.canvas import Canvas
 from tileloom.core.tiling.grid import TileGrid, plan_tiles
 from tileloom.core.tiling.kernels import Outputs
 from tileloom.core.tiling.plans import format_shape, plan_tiling
-from tileloom.core.tiling.tiler import Network, Tiler, working_values
+from tileloom.core.tiling.tiler import Network, Tiler, tile_values, working_values
 from tileloom.core.transforms.inverse import Inverse
 from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.types import Array, Geometry, ImageData, Shape
@@ -88,8 +88,6 @@ class Segmenter:
             self._preprocess = build_manifest(dict(manifest) | {"preprocess": options.preprocess}).preprocessor()
         self._outputs = Outputs.of(manifest, blends_logits=bool(self.plan.preset))
         self._network = Network(manifest.input, self._outputs, self._preprocess.affine)
-        # The device runs one block while others are cut and folded.
-        self._window = min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT)
 
     def _grids(self, shape: Shape) -> list[TileGrid]:
         plan = self.plan if len(shape) == len(self.plan.tile) else self.plan.over_slices()
@@ -99,7 +97,10 @@ class Segmenter:
         return input_shape(self._network.input, grid.input_tile[-self._network.input.axes :])
 
     def _block_tiles(self, grids: list[TileGrid]) -> int:
-        return self._model.session.batch_sizes(self._tile_shape(grids[0]))[-1]
+        """A batch, unless on a CPU the blending of so many tiles would not stay in the cache."""
+        device, batch = self._engine.devices[0], self._model.session.batch_sizes(self._tile_shape(grids[0]))[-1]
+        fitting = max(device.batch_bytes // (4 * tile_values(grids[0], self._network)), 1)
+        return batch if device.pads_batches or self._network.input.batch else min(batch, fitting)
 
     def open(self, data: ImageData) -> LazyImage:
         """Refuse, from its header alone, an image that would be too much work. This blocks."""
@@ -110,27 +111,33 @@ class Segmenter:
         limits.check("tiles", sum(grid.count for grid in grids), what)
         return image
 
-    def _cost(self, image: LazyImage, scores: bool) -> int:
-        """About how many bytes the work needs, from decoding to the finished arrays."""
+    def _cost(self, image: LazyImage, scores: bool, in_flight: int) -> int:
+        """About how many bytes the work needs at its peak, with so many blocks in work at once."""
         limits, classes = self._engine.limits, self._outputs.kept
         shape = self._preprocess.output_size(image.size, limits, image.geometry)
         grids, area = self._grids(shape), math.prod(image.size)
-        tiles, in_flight = min(self._block_tiles(grids), grids[0].count), self._window
-        sums = working_values(grids, tiles, in_flight, self._network)
         what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
-        limits.check("values", max(area * classes * scores, math.prod(grids[0].tile) * classes), what)
-        result = area * (classes if self.rule.multilabel else 1) + 4 * area * classes * scores
+        limits.check("values", max(area * scores, math.prod(grids[0].tile)) * classes, what)
+        decoding = image.decoding_bytes * max(area, math.prod(shape)) // area
+        result = area * ((classes if self.rule.multilabel else 1) + 4 * classes * scores)
         result += area * _CLEANING_BYTES * bool(self._options.min_size or self._options.largest)
-        on_host = 4 * sums * (self._engine.devices[0].gpu is None)
+        tiles = min(self._block_tiles(grids), grids[0].count)
+        blending = 4 * working_values(grids, tiles, in_flight, self._network) * (self._engine.devices[0].gpu is None)
         network = self._model.session.run_bytes(self._tile_shape(grids[0]), tiles)
-        return image.decoding_bytes * max(area, math.prod(shape)) // area + result + on_host + network
+        # Decoding is over before the first tile is cut, and at most half of what it took is kept.
+        return max(decoding, decoding // 2 + result + blending + network)
 
     async def run(self, image: LazyImage, region: ImageData | None, scores: bool, extra_bytes: int = 0) -> Segmented:
         """With `scores`, the probabilities leave the device too. `extra_bytes` are reserved for the caller."""
         engine = self._engine
-        async with working(engine, self._cost(image, scores) + extra_bytes):
+        # The device runs one block while others are cut and folded, unless memory is too short for that.
+        in_flight = min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT)
+        cost = self._cost(image, scores, in_flight)
+        if cost > engine.limits.memory // 2:
+            in_flight, cost = 1, self._cost(image, scores, 1)
+        async with working(engine, cost + extra_bytes):
             prepared = await engine.offload(self._prepare, image, region)
-            canvas, tiles = await self._run_tiles(prepared, scores)
+            canvas, tiles = await self._run_tiles(prepared, scores, in_flight)
             mask, found = await engine.offload(self._finish, canvas, prepared)
         return Segmented(mask, found, prepared.region, image.geometry, tiles, canvas.confidence)
 
@@ -142,7 +149,7 @@ class Segmenter:
             mask = read_mask(region, "region", 2, self._engine.limits, image.size, geometry=image.geometry)
             return PreparedImage(pixels, inverse, mask, inverse.needed(mask.ids.view(bool)))
 
-    async def _run_tiles(self, image: PreparedImage, scores: bool) -> tuple[Canvas, int]:
+    async def _run_tiles(self, image: PreparedImage, scores: bool, in_flight: int) -> tuple[Canvas, int]:
         engine, model = self._engine, self._model
         device = engine.devices[next(_turns) % len(engine.devices)]  # An image's sums stay on one device.
         device_seconds = engine.metrics.stage_seconds(model.name, "model")
@@ -184,7 +191,7 @@ class Segmenter:
         blocks, running = tiler.blocks(), deque[tuple[Block, asyncio.Task[Any]]]()
         try:
             while True:
-                for block in itertools.islice(blocks, self._window - len(running)):
+                for block in itertools.islice(blocks, in_flight - len(running)):
                     running.append((block, asyncio.create_task(run_block(block))))
                 if not running:
                     return canvas, tiles
@@ -231,7 +238,9 @@ async def segment_live(
     """Segment for a caller who waits for the mask, whose classes are counted in the metrics."""
     segmenter = Segmenter(engine, model, options, Caller())
     image = await engine.offload(segmenter.open, data)
-    size = math.prod(image.size) * (1 + 4 * model.manifest.classes * probabilities)
+    area, classes = math.prod(image.size), model.manifest.classes
+    # A picture's mask travels as a PNG, which is small. A volume's travels as it is.
+    size = area * (4 * classes * probabilities + (len(image.size) == 3) * (classes if model.manifest.multilabel else 1))
     reply = reply_bytes(size, "ask for the mask alone, or send the image in parts")
     result = await segmenter.run(image, region, probabilities, reply)
     _count_pixels(engine, model, result)
