@@ -122,7 +122,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("model", "task", "labels", "labelled", "input_shape", "preprocess", "device", "tiling", "layers", "feature_layer", "usual_tile", "takes_whole", "precision", "nodes_on_cpu", "halo", "period", "mpp")
+    __slots__ = ("model", "task", "labels", "labelled", "input_shape", "preprocess", "device", "tiling", "layers", "feature_layer", "usual_tile", "takes_whole", "precision", "nodes_on_cpu", "halo", "period", "mpp", "margin")
     class NodesOnCpuEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +147,7 @@ class ModelInfo(_message.Message):
     HALO_FIELD_NUMBER: _ClassVar[int]
     PERIOD_FIELD_NUMBER: _ClassVar[int]
     MPP_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
     model: _types_pb2.ModelVersion
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -164,7 +165,8 @@ class ModelInfo(_message.Message):
     halo: int
     period: int
     mpp: float
-    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., labelled: bool = ..., input_shape: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., feature_layer: _Optional[str] = ..., usual_tile: _Optional[_Iterable[int]] = ..., takes_whole: bool = ..., precision: _Optional[str] = ..., nodes_on_cpu: _Optional[_Mapping[str, int]] = ..., halo: _Optional[int] = ..., period: _Optional[int] = ..., mpp: _Optional[float] = ...) -> None: ...
+    margin: int
+    def __init__(self, model: _Optional[_Union[_types_pb2.ModelVersion, _Mapping]] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., labelled: bool = ..., input_shape: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., feature_layer: _Optional[str] = ..., usual_tile: _Optional[_Iterable[int]] = ..., takes_whole: bool = ..., precision: _Optional[str] = ..., nodes_on_cpu: _Optional[_Mapping[str, int]] = ..., halo: _Optional[int] = ..., period: _Optional[int] = ..., mpp: _Optional[float] = ..., margin: _Optional[int] = ...) -> None: ...
 
 class Layer(_message.Message):
     __slots__ = ("name", "shape")

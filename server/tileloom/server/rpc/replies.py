@@ -34,6 +34,7 @@ def model_info(model: Model) -> vision_pb2.ModelInfo:
         precision=model.precision,
         nodes_on_cpu=model.session.nodes_on_cpu,
         mpp=manifest.mpp,
+        margin=manifest.output.margin,
         layers=[vision_pb2.Layer(name=name, shape=layer.shape) for name, layer in model.layers.items()],
         feature_layer=None if manifest.segments else manifest.default_layer,
     )

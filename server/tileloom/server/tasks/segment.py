@@ -118,7 +118,7 @@ class Segmenter:
         grids, area = self._grids(shape), math.prod(image.size)
         what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
         limits.check("values", max(area * scores, math.prod(grids[0].tile)) * classes, what)
-        decoding = image.decoding_bytes * max(area, math.prod(shape)) // area
+        decoding = self._preprocess.host_bytes(image)
         result = area * ((classes if self.rule.multilabel else 1) + 4 * classes * scores)
         result += area * _CLEANING_BYTES * bool(self._options.min_size or self._options.largest)
         tiles = min(self._block_tiles(grids), grids[0].count)
