@@ -192,7 +192,7 @@ class Batcher:
 def _take_turns(queue: _Queue, room: int, live: bool, fill: bool) -> list[_Share]:
     """Share out the room in a batch equally. A caller that is served goes to the back of the queue.
 
-    Without `fill`, a caller's next job joins only if all of it fits, since splitting a job costs two copies of it.
+    Without `fill`, the parts of a long run are not joined, since each is large enough and joining would copy them.
     """
     shares: list[_Share] = []
     waiting = deque(caller for caller in queue if caller.live == live)
@@ -212,7 +212,7 @@ def _take_turns(queue: _Queue, room: int, live: bool, fill: bool) -> list[_Share
             jobs.popleft()
         if jobs:
             queue[caller] = jobs
-            if fill or not rows or jobs[0] is job or len(jobs[0].inputs) <= room:
+            if fill or not rows or jobs[0] is job or not job.full:
                 waiting.append(caller)
     return shares
 
