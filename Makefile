@@ -20,7 +20,7 @@ install: $(VENV)/.has-demo
 convert torch: %: $(VENV)/.has-%
 
 test: $(VENV)/.has-demo $(VENV)/.has-convert $(VENV)/.has-test
-	PATH="$(abspath $(BIN)):$$PATH" TILELOOM_TEST_DEVICE=$(DEVICE) pytest $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" TILELOOM_DEVICE=$(DEVICE) pytest $(ARGS)
 
 lint: $(VENV)/.has-lint check-stubs
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from processes import ROOT, run, served, tool
 from tileloom.client import Client, InvalidSettings, Unauthenticated, Unavailable
 from tileloom.client.channel import Security
 from tileloom.server import Access, ServerSettings, embedded, in_background
-from tileloom.server.runtime.discovery import choose_devices
+from tileloom.server.runtime.discovery import choose_devices, has_gpu
 
 
 @pytest.fixture(scope="module")
@@ -181,7 +181,7 @@ def test_a_port_in_use_is_an_error(address):
 
 
 def test_cuda_works_or_says_why_not(cli, models):
-    if choose_devices("auto")[0].gpu is None:
+    if not has_gpu():
         failed = cli("classify", models / "colour", __file__, "--device", "cuda", status=1)
         assert "cannot use --device cuda: " in failed.err
     else:
@@ -191,8 +191,9 @@ def test_cuda_works_or_says_why_not(cli, models):
 
 def test_a_cuda_provider_that_falls_back_to_the_cpu_is_an_error(monkeypatch, caplog):
     """As onnxruntime-gpu does where CUDA's libraries are missing."""
-    if choose_devices("auto")[0].gpu is not None:
-        pytest.skip("CUDA works here")
+    monkeypatch.delenv("TILELOOM_DEVICE", raising=False)
+    if has_gpu():
+        pytest.skip("there is a GPU")
     monkeypatch.setattr("tileloom.server.runtime.discovery._count_gpus", lambda: 1)
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CUDAExecutionProvider"])
     with pytest.raises(Unavailable, match="could not start its CUDA provider"):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tileloom.client.cli import convert, demo, evaluating, fitting, predicting, segmenting, serving, tuning
+from tileloom.client.cli import convert, demo, doctor, evaluating, fitting, predicting, segmenting, serving, tuning
 from tileloom.client.cli.command import add_command
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ for _function in (
     fitting.fit,
     fitting.crossval,
     tuning.tune,
+    doctor.doctor,
 ):
     add_command(app, _function)
 

@@ -27,6 +27,14 @@ def _count_gpus() -> int:
     return count.value
 
 
+def has_gpu() -> bool:
+    """Whether the driver finds one, be it usable or not."""
+    try:
+        return _count_gpus() > 0
+    except Unavailable:
+        return False
+
+
 def _load_cuda_libraries() -> None:
     """From NVIDIA's wheels. onnxruntime prints its failures to standard output, which is for results."""
     with redirect_stdout(io.StringIO()) as printed:
@@ -49,7 +57,9 @@ def _open_gpus(count: int, index: int | None) -> list[Device]:
 
 
 def choose_devices(request: str) -> list[Device]:
-    """The devices for "auto", "cpu", "cuda" (every GPU) or "cuda:N"."""
+    """The devices for "auto", "cpu", "cuda" (every GPU) or "cuda:N". TILELOOM_DEVICE takes the place of "auto"."""
+    if request == "auto":
+        request = os.environ.get("TILELOOM_DEVICE") or request
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", request)
     if not match:
         raise InvalidSettings(f"the device is auto, cpu, cuda or cuda:N; got {request!r}")
