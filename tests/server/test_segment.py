@@ -46,11 +46,11 @@ def convolve(tile):
 def test_blending_equals_a_plain_weighted_mean(client, blend, edge, tops, lefts):
     image = noise(20, 30)
     padded = np.pad(image / 255, (0, 16))
-    bell = np.exp(-((np.arange(16) - 7.5) ** 2) / 8) if blend == "gaussian" else np.ones(16)
+    window = np.exp(-((np.arange(16) - 7.5) ** 2) / 8) if blend == "gaussian" else np.ones(16)
     total, weight = np.zeros_like(padded), np.zeros_like(padded)
     for place in (np.s_[top : top + 16, left : left + 16] for top in tops for left in lefts):
-        total[place] += convolve(padded[place]) * np.outer(bell, bell)
-        weight[place] += np.outer(bell, bell)
+        total[place] += convolve(padded[place]) * np.outer(window, window)
+        weight[place] += np.outer(window, window)
     result = client.segment("conv", image, stride=10, blend=blend, edge=edge, probabilities=True)
     assert result.tiles == 6
     np.testing.assert_allclose(result.probabilities[..., 1], total[:20, :30] / weight[:20, :30], atol=1e-5)
@@ -64,6 +64,8 @@ def test_flips_are_averaged(client):
         views.append(convolve(tile)[number : number + 12, number : number + 12][::down, ::across])
     result = client.segment("conv", image, tta="flips", probabilities=True)
     np.testing.assert_allclose(result.probabilities[..., 1], np.mean(views, axis=0), atol=1e-5)
+    fewer = client.segment("conv", image, tta="d4", views=3, probabilities=True)
+    np.testing.assert_allclose(fewer.probabilities[..., 1], np.mean(views[:3], axis=0), atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["conv", "shrinking"])
@@ -75,6 +77,15 @@ def test_a_region_skips_tiles_and_changes_nothing_inside(client, model):
     assert part.tiles < whole.tiles / 2
     np.testing.assert_allclose(part.probabilities[region], whole.probabilities[region], atol=1e-6)
     np.testing.assert_array_equal(part.mask, region)
+
+
+def test_a_whole_pass_over_a_small_region_is_resampled_back(client):
+    image, region = noise(90, 70), np.zeros((90, 70), bool)
+    region[50:60, 10:22] = True
+    whole, part = (
+        client.segment("shrinking", image, region=r, tile="whole", probabilities=True) for r in (None, region)
+    )
+    np.testing.assert_allclose(part.probabilities[region], whole.probabilities[region], atol=1e-6)
 
 
 def test_an_empty_region_runs_no_tile(client):

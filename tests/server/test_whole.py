@@ -61,6 +61,16 @@ def test_tiles_with_halos_equal_one_pass(small_tiles, name, height, width):
     np.testing.assert_allclose(result.probabilities[..., 1], expected[0, 0, :height, :width], atol=1e-5)
 
 
+@given(st.integers(0, 150), st.integers(0, 90), st.integers(1, 40), st.sampled_from(["none", "d4"]))
+def test_a_whole_pass_keeps_to_the_region_and_changes_nothing_inside(small_tiles, top, left, side, tta):
+    image, region = noise(171, 111), np.zeros((171, 111), bool)
+    region[top : top + side, left : left + side] = True
+    options = {"tile": "whole", "tta": tta, "probabilities": True}
+    whole, part = (small_tiles.segment("linear", image, region=mask, **options) for mask in (None, region))
+    assert part.tiles < whole.tiles
+    np.testing.assert_allclose(part.probabilities[region], whole.probabilities[region], atol=1e-5)
+
+
 def test_a_freed_model_takes_other_tiles_that_align(small_tiles):
     assert small_tiles.segment("nearest", noise(32, 32), tile=32).tiles == 1
     assert small_tiles.segment("nearest", noise(32, 32)).tiles == 9

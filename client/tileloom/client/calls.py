@@ -43,6 +43,7 @@ class TilingOptions(TypedDict, total=False):
     blend: Blend | None
     edge: Edge | None
     tta: Tta | None
+    views: int | None
     preset: Preset | None
 
 

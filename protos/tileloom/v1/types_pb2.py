@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17tileloom/v1/types.proto\x12\x0btileloom.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"9\n\x08Geometry\x12\x0f\n\x07spacing\x18\x01 \x03(\x01\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x66\x66ine\x18\x03 \x03(\x01\"\xc4\x01\n\x05Image\x12\x0e\n\x04\x66ile\x18\x01 \x01(\x0cH\x00\x12#\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.ArrayH\x00\x12)\n\x08\x63hannels\x18\x05 \x01(\x0b\x32\x15.tileloom.v1.ChannelsH\x00\x12\'\n\x08geometry\x18\x03 \x01(\x0b\x32\x15.tileloom.v1.Geometry\x12\x18\n\x0b\x62lack_level\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06sourceB\x0e\n\x0c_black_level\".\n\x08\x43hannels\x12\"\n\x06images\x18\x01 \x03(\x0b\x32\x12.tileloom.v1.Image\"-\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"&\n\x05\x45rror\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xfd\x01\n\x06Tiling\x12\x13\n\x0btile_height\x18\x01 \x01(\r\x12\x12\n\ntile_width\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\r\x12!\n\x05\x62lend\x18\x04 \x01(\x0e\x32\x12.tileloom.v1.Blend\x12\x1f\n\x04\x65\x64ge\x18\x05 \x01(\x0e\x32\x11.tileloom.v1.Edge\x12\x1d\n\x03tta\x18\x06 \x01(\x0e\x32\x10.tileloom.v1.Tta\x12\r\n\x05whole\x18\x07 \x01(\x08\x12\x12\n\ntile_sides\x18\x08 \x03(\r\x12\x0f\n\x07strides\x18\t \x03(\r\x12#\n\x06preset\x18\n \x01(\x0e\x32\x13.tileloom.v1.Preset\"Z\n\x0f\x46\x65\x61tureSettings\x12\r\n\x05layer\x18\x01 \x01(\t\x12%\n\x07pooling\x18\x02 \x01(\x0e\x32\x14.tileloom.v1.Pooling\x12\x11\n\tnormalize\x18\x03 \x01(\x08*\x83\x01\n\x04Task\x12\x14\n\x10TASK_UNSPECIFIED\x10\x00\x12\x10\n\x0cTASK_SEGMENT\x10\x01\x12\x11\n\rTASK_CLASSIFY\x10\x02\x12\x13\n\x0fTASK_MULTILABEL\x10\x03\x12\x0e\n\nTASK_EMBED\x10\x04\x12\x1b\n\x17TASK_SEGMENT_MULTILABEL\x10\x05*B\n\x05\x42lend\x12\x15\n\x11\x42LEND_UNSPECIFIED\x10\x00\x12\x0e\n\nBLEND_MEAN\x10\x01\x12\x12\n\x0e\x42LEND_GAUSSIAN\x10\x02*:\n\x04\x45\x64ge\x12\x14\n\x10\x45\x44GE_UNSPECIFIED\x10\x00\x12\x0e\n\nEDGE_SHIFT\x10\x01\x12\x0c\n\x08\x45\x44GE_PAD\x10\x02*C\n\x03Tta\x12\x13\n\x0fTTA_UNSPECIFIED\x10\x00\x12\x0c\n\x08TTA_NONE\x10\x01\x12\r\n\tTTA_FLIPS\x10\x02\x12\n\n\x06TTA_D4\x10\x03*E\n\x06Preset\x12\x16\n\x12PRESET_UNSPECIFIED\x10\x00\x12\x10\n\x0cPRESET_MONAI\x10\x01\x12\x11\n\rPRESET_NNUNET\x10\x02*]\n\x07Pooling\x12\x17\n\x13POOLING_UNSPECIFIED\x10\x00\x12\x13\n\x0fPOOLING_FLATTEN\x10\x01\x12\x13\n\x0fPOOLING_AVERAGE\x10\x02\x12\x0f\n\x0bPOOLING_MAX\x10\x03\x42\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17tileloom/v1/types.proto\x12\x0btileloom.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"9\n\x08Geometry\x12\x0f\n\x07spacing\x18\x01 \x03(\x01\x12\x0c\n\x04unit\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x66\x66ine\x18\x03 \x03(\x01\"\xc4\x01\n\x05Image\x12\x0e\n\x04\x66ile\x18\x01 \x01(\x0cH\x00\x12#\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.ArrayH\x00\x12)\n\x08\x63hannels\x18\x05 \x01(\x0b\x32\x15.tileloom.v1.ChannelsH\x00\x12\'\n\x08geometry\x18\x03 \x01(\x0b\x32\x15.tileloom.v1.Geometry\x12\x18\n\x0b\x62lack_level\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06sourceB\x0e\n\x0c_black_level\".\n\x08\x43hannels\x12\"\n\x06images\x18\x01 \x03(\x0b\x32\x12.tileloom.v1.Image\"-\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"&\n\x05\x45rror\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x8c\x02\n\x06Tiling\x12\x13\n\x0btile_height\x18\x01 \x01(\r\x12\x12\n\ntile_width\x18\x02 \x01(\r\x12\x0e\n\x06stride\x18\x03 \x01(\r\x12!\n\x05\x62lend\x18\x04 \x01(\x0e\x32\x12.tileloom.v1.Blend\x12\x1f\n\x04\x65\x64ge\x18\x05 \x01(\x0e\x32\x11.tileloom.v1.Edge\x12\x1d\n\x03tta\x18\x06 \x01(\x0e\x32\x10.tileloom.v1.Tta\x12\r\n\x05whole\x18\x07 \x01(\x08\x12\x12\n\ntile_sides\x18\x08 \x03(\r\x12\x0f\n\x07strides\x18\t \x03(\r\x12#\n\x06preset\x18\n \x01(\x0e\x32\x13.tileloom.v1.Preset\x12\r\n\x05views\x18\x0b \x01(\r\"Z\n\x0f\x46\x65\x61tureSettings\x12\r\n\x05layer\x18\x01 \x01(\t\x12%\n\x07pooling\x18\x02 \x01(\x0e\x32\x14.tileloom.v1.Pooling\x12\x11\n\tnormalize\x18\x03 \x01(\x08*\x83\x01\n\x04Task\x12\x14\n\x10TASK_UNSPECIFIED\x10\x00\x12\x10\n\x0cTASK_SEGMENT\x10\x01\x12\x11\n\rTASK_CLASSIFY\x10\x02\x12\x13\n\x0fTASK_MULTILABEL\x10\x03\x12\x0e\n\nTASK_EMBED\x10\x04\x12\x1b\n\x17TASK_SEGMENT_MULTILABEL\x10\x05*B\n\x05\x42lend\x12\x15\n\x11\x42LEND_UNSPECIFIED\x10\x00\x12\x0e\n\nBLEND_MEAN\x10\x01\x12\x12\n\x0e\x42LEND_GAUSSIAN\x10\x02*:\n\x04\x45\x64ge\x12\x14\n\x10\x45\x44GE_UNSPECIFIED\x10\x00\x12\x0e\n\nEDGE_SHIFT\x10\x01\x12\x0c\n\x08\x45\x44GE_PAD\x10\x02*C\n\x03Tta\x12\x13\n\x0fTTA_UNSPECIFIED\x10\x00\x12\x0c\n\x08TTA_NONE\x10\x01\x12\r\n\tTTA_FLIPS\x10\x02\x12\n\n\x06TTA_D4\x10\x03*E\n\x06Preset\x12\x16\n\x12PRESET_UNSPECIFIED\x10\x00\x12\x10\n\x0cPRESET_MONAI\x10\x01\x12\x11\n\rPRESET_NNUNET\x10\x02*]\n\x07Pooling\x12\x17\n\x13POOLING_UNSPECIFIED\x10\x00\x12\x13\n\x0fPOOLING_FLATTEN\x10\x01\x12\x13\n\x0fPOOLING_AVERAGE\x10\x02\x12\x0f\n\x0bPOOLING_MAX\x10\x03\x42\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,18 +32,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tileloom.v1.types_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013tileloom.v1P\001Z\026tileloom/v1;tileloomv1'
-  _globals['_TASK']._serialized_start=835
-  _globals['_TASK']._serialized_end=966
-  _globals['_BLEND']._serialized_start=968
-  _globals['_BLEND']._serialized_end=1034
-  _globals['_EDGE']._serialized_start=1036
-  _globals['_EDGE']._serialized_end=1094
-  _globals['_TTA']._serialized_start=1096
-  _globals['_TTA']._serialized_end=1163
-  _globals['_PRESET']._serialized_start=1165
-  _globals['_PRESET']._serialized_end=1234
-  _globals['_POOLING']._serialized_start=1236
-  _globals['_POOLING']._serialized_end=1329
+  _globals['_TASK']._serialized_start=850
+  _globals['_TASK']._serialized_end=981
+  _globals['_BLEND']._serialized_start=983
+  _globals['_BLEND']._serialized_end=1049
+  _globals['_EDGE']._serialized_start=1051
+  _globals['_EDGE']._serialized_end=1109
+  _globals['_TTA']._serialized_start=1111
+  _globals['_TTA']._serialized_end=1178
+  _globals['_PRESET']._serialized_start=1180
+  _globals['_PRESET']._serialized_end=1249
+  _globals['_POOLING']._serialized_start=1251
+  _globals['_POOLING']._serialized_end=1344
   _globals['_ARRAY']._serialized_start=40
   _globals['_ARRAY']._serialized_end=91
   _globals['_GEOMETRY']._serialized_start=93
@@ -57,7 +57,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERROR']._serialized_start=446
   _globals['_ERROR']._serialized_end=484
   _globals['_TILING']._serialized_start=487
-  _globals['_TILING']._serialized_end=740
-  _globals['_FEATURESETTINGS']._serialized_start=742
-  _globals['_FEATURESETTINGS']._serialized_end=832
+  _globals['_TILING']._serialized_end=755
+  _globals['_FEATURESETTINGS']._serialized_start=757
+  _globals['_FEATURESETTINGS']._serialized_end=847
 # @@protoc_insertion_point(module_scope)

@@ -127,7 +127,7 @@ class Error(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Tiling(_message.Message):
-    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta", "whole", "tile_sides", "strides", "preset")
+    __slots__ = ("tile_height", "tile_width", "stride", "blend", "edge", "tta", "whole", "tile_sides", "strides", "preset", "views")
     TILE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     TILE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     STRIDE_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +138,7 @@ class Tiling(_message.Message):
     TILE_SIDES_FIELD_NUMBER: _ClassVar[int]
     STRIDES_FIELD_NUMBER: _ClassVar[int]
     PRESET_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
     tile_height: int
     tile_width: int
     stride: int
@@ -148,7 +149,8 @@ class Tiling(_message.Message):
     tile_sides: _containers.RepeatedScalarFieldContainer[int]
     strides: _containers.RepeatedScalarFieldContainer[int]
     preset: Preset
-    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ..., whole: bool = ..., tile_sides: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., preset: _Optional[_Union[Preset, str]] = ...) -> None: ...
+    views: int
+    def __init__(self, tile_height: _Optional[int] = ..., tile_width: _Optional[int] = ..., stride: _Optional[int] = ..., blend: _Optional[_Union[Blend, str]] = ..., edge: _Optional[_Union[Edge, str]] = ..., tta: _Optional[_Union[Tta, str]] = ..., whole: bool = ..., tile_sides: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., preset: _Optional[_Union[Preset, str]] = ..., views: _Optional[int] = ...) -> None: ...
 
 class FeatureSettings(_message.Message):
     __slots__ = ("layer", "pooling", "normalize")

@@ -34,6 +34,7 @@ def tiling_to_message(tiling: Tiling) -> types_pb2.Tiling:
         whole=tiling.tile == "whole",
         stride=stride if isinstance(stride, int) else 0,
         strides=() if isinstance(stride, int) else stride,
+        views=tiling.views,
         preset=enum_name(types_pb2.Preset, tiling.preset),
         blend=enum_name(types_pb2.Blend, tiling.blend),
         edge=enum_name(types_pb2.Edge, tiling.edge),
@@ -49,6 +50,7 @@ def tiling_from_message(message: types_pb2.Tiling) -> Tiling:
     return Tiling(
         tile="whole" if message.whole else sides[0] if len(sides) == 1 else sides or None,
         stride=tuple(message.strides) or message.stride or None,
+        views=message.views or None,
         preset=enum_choice(types_pb2.Preset, message.preset),
         blend=enum_choice(types_pb2.Blend, message.blend),
         edge=enum_choice(types_pb2.Edge, message.edge),

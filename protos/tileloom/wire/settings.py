@@ -75,6 +75,7 @@ class Tiling:
     edge: Edge | None = None
     tta: Tta | None = None
     preset: Preset | None = None
+    views: int | None = None
 
     def __post_init__(self) -> None:
         for name, sides in (("the tile", self.tile_sides), ("the stride", self.stride)):
@@ -83,6 +84,7 @@ class Tiling:
         check_choice("blend", self.blend, Blend)
         check_choice("edge", self.edge, Edge)
         check_choice("tta", self.tta, Tta)
+        check_count("views", self.views, most=8)
         check_choice("preset", self.preset, Preset)
 
     @property

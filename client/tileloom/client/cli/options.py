@@ -73,6 +73,7 @@ class TilingOptions:
     blend: Annotated[Blend | None, Option(help="How overlaps are weighted. Default: gaussian.")] = None
     edge: Annotated[Edge | None, Option(help="Move the last tile inward (default), or pad with zeros.")] = None
     tta: Annotated[Tta | None, Option(help="Average 4 flips, or 8 flips and turns. Default: none.")] = None
+    views: Annotated[int | None, Option(help="Use only the first so many of those views.")] = None
     preset: Annotated[Preset | None, Option(help="Tile and blend as that tool does.")] = None
 
     def keywords(self) -> dict[str, Any]:

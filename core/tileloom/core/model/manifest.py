@@ -69,6 +69,7 @@ class TilingDefaults(Table):
     blend: Blend | None = None
     edge: Edge | None = None
     tta: Tta | None = None
+    views: Annotated[int, Field(ge=1, le=8)] | None = None
     preset: Literal["monai", "nnunet"] | None = None
     mirror_axes: tuple[NonNegativeInt, ...] | None = None
     """The spatial axes that `tta = "flips"` mirrors, in the tensor's order. By default, all."""

@@ -105,19 +105,29 @@ def _window(tile: int, plan: Plan) -> Array:
     return window
 
 
-def _plan_view(shape: Shape, plan: Plan, view: TtaTransform, few_shapes: bool) -> TileGrid:
+def _extent(length: int, wanted: range, shift: int, mirrored: bool, alignment: int) -> range:
+    """The aligned part of a view's axis that holds the wanted pixels. The view starts `shift` pixels early."""
+    start, stop = (length - wanted.stop, length - wanted.start) if mirrored else (wanted.start, wanted.stop)
+    first = (start + shift) // alignment * alignment if start > 0 else 0
+    return range(first, round_up(min(stop, length) + shift, alignment))
+
+
+def _plan_view(shape: Shape, bounds: list[range], plan: Plan, view: TtaTransform, few_shapes: bool) -> TileGrid:
     shifts = view.shifts or (0,) * len(shape)
-    lengths = tuple(length + shift for length, shift in zip(shape, shifts, strict=True))
+    alignments = (1,) * plan.sliced + (plan.alignment,) * (len(shape) - plan.sliced)
+    extents = [
+        _extent(length, bounds[index], shifts[index], flipped and bool(view.shifts), alignments[index])
+        for index, (length, flipped) in enumerate(zip(shape, view.flips, strict=True))
+    ]
+    lengths = tuple(map(len, extents))
     plan = plan.fitted(_swap(lengths) if view.swapped else lengths, few_shapes)
     tiles, strides = (_swap(sides) if view.swapped else sides for sides in (plan.tile, plan.stride))
     axes = []
     for index, (length, tile, flipped) in enumerate(zip(shape, tiles, view.flips, strict=True)):
-        in_plane = index >= plan.sliced
-        aligned = round_up(lengths[index], plan.alignment if in_plane else 1)
-        starts = _tile_starts(aligned, tile, strides[index], plan) - shifts[index]
+        starts = _tile_starts(lengths[index], tile, strides[index], plan) + extents[index].start - shifts[index]
         if flipped and view.shifts:
             starts = (length - tile - starts)[::-1]
-        halo = (plan.halo or 0) * in_plane
+        halo = (plan.halo or 0) * (index >= plan.sliced)
         # Views with grids of their own must each count the same at every pixel.
         axes.append(Axis(length, tile, starts, _window(tile, plan), halo, flipped, normalized=bool(view.shifts)))
     margins = (0,) * plan.sliced + (plan.margin,) * (len(shape) - plan.sliced)
@@ -125,6 +135,11 @@ def _plan_view(shape: Shape, plan: Plan, view: TtaTransform, few_shapes: bool) -
     return TileGrid(tuple(axes), view.swapped, margins, least_weight)
 
 
-def plan_tiles(shape: Shape, plan: Plan, few_shapes: bool = False) -> list[TileGrid]:
-    """A grid for each view of an image of this shape."""
-    return [_plan_view(shape, plan, view, few_shapes) for view in tta_transforms(plan)]
+def plan_tiles(shape: Shape, plan: Plan, few_shapes: bool = False, region: Array | None = None) -> list[TileGrid]:
+    """A grid for each view of an image of this shape. A whole-image pass covers only what the bool region needs."""
+    bounds = [range(length) for length in shape]
+    if region is not None and plan.halo is not None and not few_shapes and region.any():
+        for axis in range(plan.sliced, len(shape)):
+            marked = np.flatnonzero(region.any(axis=tuple(other for other in range(len(shape)) if other != axis)))
+            bounds[axis] = range(int(marked[0]) - plan.halo, int(marked[-1]) + 1 + plan.halo)
+    return [_plan_view(shape, bounds, plan, view, few_shapes) for view in tta_transforms(plan)[: plan.views]]

@@ -43,16 +43,21 @@ class TileMerger:
             counts[chunks.start : chunks.stop] += 1
         return counts
 
-    def chunks_under(self, box: Box) -> Iterator[tuple[Shape, Box]]:
-        for index in itertools.product(*itertools.starmap(self._overlapped, enumerate(box))):
-            yield index, tuple(ranges[place] for ranges, place in zip(self.ranges, index, strict=True))
+    def untouched(self) -> Iterator[Box]:
+        """The chunks that no box will fall on, if none has been added yet."""
+        for index in np.argwhere(self._waiting == 0).tolist():
+            yield self._box(index)
+
+    def _box(self, index: Sequence[int]) -> Box:
+        return tuple(ranges[place] for ranges, place in zip(self.ranges, index, strict=True))
 
     def add(self, box: Box, values: Any | None) -> Iterator[tuple[Box, Any | None]]:
         """Add values of (channels, *box), or None for a box that was skipped. Yields the chunks that this finishes.
 
         Floats are summed in the order of the calls, so the same order gives the same bits.
         """
-        for index, chunk in self.chunks_under(box):
+        for index in itertools.product(*itertools.starmap(self._overlapped, enumerate(box))):
+            chunk = self._box(index)
             if values is not None:
                 before = [have.start - want.start for have, want in zip(box, chunk, strict=True)]
                 after = [want.stop - have.stop for have, want in zip(box, chunk, strict=True)]

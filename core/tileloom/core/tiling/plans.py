@@ -48,6 +48,8 @@ class Plan:
     edge: Edge = "shift"
     tta: Tta = "none"
     preset: Preset | None = None
+    views: int | None = None
+    """How many of the augmentation's views are used. None is all."""
     halo: int | None = None
     """Set for a whole-image pass: the border of each tile that sees past the tile, and so does not count."""
     alignment: int = 1
@@ -66,9 +68,9 @@ class Plan:
     def settings(self) -> Tiling:
         """The request that gives this plan."""
         if self.halo is not None:
-            return Tiling("whole", tta=self.tta, preset=self.preset)
+            return Tiling("whole", tta=self.tta, preset=self.preset, views=self.views)
         stride = self.stride[0] if len(set(self.stride)) == 1 else self.stride
-        return Tiling(self.input_tile, stride, self.blend, self.edge, self.tta, self.preset)
+        return Tiling(self.input_tile, stride, self.blend, self.edge, self.tta, self.preset, self.views)
 
     def over_slices(self) -> "Plan":
         return replace(self, tile=(1, *self.tile), stride=(1, *self.stride), sliced=True)
@@ -117,7 +119,10 @@ def plan_tiling(asked: Tiling, manifest: Manifest) -> Plan:
     tta = asked.tta or stored.tta or defaults.tta
     if tta == "d4" and (axes == 3 or preset):
         raise InvalidSettings("--tta d4 is for 2-D models with no preset; use --tta flips")
-    common = Plan((), (), tta=tta, preset=preset, mirror_axes=stored.mirror_axes)
+    if asked.views and tta == "none":
+        raise InvalidSettings("--views chooses among the views of --tta flips or d4; give one of those too")
+    views = asked.views or (None if asked.tta else stored.views)
+    common = Plan((), (), tta=tta, preset=preset, views=views, mirror_axes=stored.mirror_axes)
     overlapping = asked.stride or asked.blend or asked.edge
     if asked.tile == "whole" and overlapping:
         raise InvalidSettings("--tile whole has no stride, blend or edge to choose")

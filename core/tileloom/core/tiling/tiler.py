@@ -38,7 +38,7 @@ def _chunk_side(span: Span) -> int:
     """A whole number of the blocks' steps, so that most borders agree, and at least half a block."""
     extent, following = span.covered.stop - span.covered.start, span.axis.starts[span.tiles.stop :]
     if not len(following):
-        return span.axis.length
+        return span.axis.length if 2 * extent > span.axis.length else extent
     step = int(following[0] - span.starts[0])
     return round_up(-(-extent // 2), step)
 
@@ -81,6 +81,8 @@ class Tiler:
         self._resampler = None
         if inverse and inverse.resamples:
             self._resampler = Resampler(run, self._merger.ranges, inverse, network.outputs.kept)
+            for box in self._merger.untouched():
+                list(self._resampler.add(box, None))
 
     def blocks(self) -> Iterator[Block]:
         return sweep(self._grids, self._spans)

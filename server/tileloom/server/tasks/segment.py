@@ -89,9 +89,9 @@ class Segmenter:
         self._outputs = Outputs.of(manifest, blends_logits=bool(self.plan.preset))
         self._network = Network(manifest.input, self._outputs, self._preprocess.affine)
 
-    def _grids(self, shape: Shape) -> list[TileGrid]:
+    def _grids(self, shape: Shape, region: Array | None = None) -> list[TileGrid]:
         plan = self.plan if len(shape) == len(self.plan.tile) else self.plan.over_slices()
-        return plan_tiles(shape, plan, self._engine.devices[0].pads_batches)
+        return plan_tiles(shape, plan, self._engine.devices[0].pads_batches, region)
 
     def _tile_shape(self, grid: TileGrid) -> Shape:
         return input_shape(self._network.input, grid.input_tile[-self._network.input.axes :])
@@ -160,7 +160,7 @@ class Segmenter:
             device_seconds.observe(time.perf_counter() - started)
             return outputs
 
-        grids = self._grids(image.pixels.shape[:-1])
+        grids = await engine.offload(self._grids, image.pixels.shape[:-1], image.wanted)
         batch = self._block_tiles(grids)
         tiler = Tiler(run_kernel, self._network, image.pixels, grids, batch, image.inverse)
         threshold = 0.5 if self.rule.threshold is None else self.rule.threshold
