@@ -1,7 +1,6 @@
 """The server's promises under load, on loopback: bounded memory, fair turns, and a free event loop."""
 
 import io
-import itertools
 import json
 import re
 import subprocess
@@ -186,17 +185,29 @@ def bounded(run, loads=LOADS):
         show("  the slowest health check", 1000 * max(delays), "ms")
 
 
-def fairness(run, seconds=6):
+def event_loop(run):
+    """the slowest health check during large requests and replies, with the default limits"""
+    models = write_models(run)
+    run.network("loads/many", "classify", 8, (), 21_000)
+    with serving(run, models) as (address, _), Client(address) as client:
+        for label, call in {
+            "a reply of 21,000 classes for 256 images": lambda: client.classify_many("many", [png(8)] * 256),
+            "32 MB of probabilities": lambda: client.segment("light", png(2000), probabilities=True),
+            "three uploads of 300 MB": lambda: together(3, lambda: client.segment("light", bytes(300_000_000))),
+        }.items():
+            with checking_health(address) as delays:
+                call()
+            show(label, 1000 * max(delays), "ms")
+
+
+def fairness(run, items=120):
     """Evaluate and a large image, beside live callers who ask for more than the server can do"""
     models, truth = write_models(run), png(256, "L")
 
     def evaluate():
         """Items a second."""
-        until, answered = time.monotonic() + seconds, []
-        examples = itertools.takewhile(lambda _: time.monotonic() < until, itertools.repeat(Example(png(256), truth)))
         with Client(address) as own:
-            elapsed, _ = timed(own.evaluate, "wide", examples, on_item=answered.append)
-        return len(answered) / elapsed
+            return items / timed(own.evaluate, "wide", [Example(png(256), truth)] * items)[0]
 
     with serving(run, models, "--max-memory", LIMIT) as (address, _), Client(address) as client:
         alone, large_alone = evaluate(), timed(client.segment, "light", png(3000))[0]

@@ -15,7 +15,7 @@ from tileloom.server import Limits, ServerSettings, in_background
 from tileloom.server.rpc import replies
 from tileloom.server.scheduling.engine import Engine
 from tileloom.wire.status import SIZE_KEY
-from toys import noise
+from toys import encode, flat_colour, noise
 
 SEGMENT = "/tileloom.v1.VisionService/Segment"
 MEMORY = 300_000_000
@@ -106,3 +106,11 @@ def test_memory_stays_reserved_while_a_thread_works_for_a_caller_that_has_left(s
     assert server.admission.used > 0
     release.set()
     eventually(lambda: server.admission.used == 0)
+
+
+def test_a_batch_of_large_images_takes_fewer_at_a_time_and_one_that_can_never_fit_fails_alone(models):
+    settings = ServerSettings(models / "colour", "127.0.0.1:0", limits=Limits(memory=6_000_000), drain_seconds=0)
+    fitting, huge = (encode(flat_colour(255, 0, 0, side=side)) for side in (900, 2000))
+    with in_background(settings) as address, Client(address, patience=0) as client:
+        *results, refused = client.classify_many("colour", [fitting] * 70 + [huge])
+    assert {result.label for result in results} == {"red"} and isinstance(refused, LimitExceeded)

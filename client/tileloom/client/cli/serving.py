@@ -84,6 +84,9 @@ def models(
         return
     rows = [(m.name, m.version, m.task, _shape(m.input_shape), str(len(m.labels) or ""), m.device) for m in served]
     print_table([("MODEL", "VERSION", "TASK", "INPUT", "CLASSES", "DEVICE"), *rows])
+    for info in (info for info in served if info.nodes_on_cpu):
+        nodes = ", ".join(f"{count} {operator}" for operator, count in info.nodes_on_cpu.items())
+        print(printable(f"Nodes of {info.name} that run on the CPU: {nodes}"))
     for info in (info for info in served if info.layers):
         print(f"\nLayers of {printable(info.name)}:")
         marks = {info.feature_layer: "(default for features)"}

@@ -27,7 +27,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 
 _ID_KEY = "x-request-id"
-_LARGE_MESSAGE = 2**20
+LARGE_MESSAGE = 2**20
 _FLOW_WINDOW = 2**16
 """A shorter reply leaves at once, even if its caller does not read."""
 _model_name = ContextVar("model_name", default="")
@@ -88,7 +88,7 @@ async def _unary(method: Any, kind: Any, servicer: Servicer, context: Context) -
     reservation = _admit(engine, live=True)
     data = await servicer.uploads.receive(context, reservation)
     try:
-        request = kind.FromString(data) if len(data) < _LARGE_MESSAGE else await engine.offload(kind.FromString, data)
+        request = await engine.compute(len(data) > LARGE_MESSAGE, kind.FromString, data)
     except DecodeError:
         raise InvalidInput(f"the request is not a valid {kind.__name__}") from None
     del data

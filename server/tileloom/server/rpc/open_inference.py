@@ -5,9 +5,10 @@ from importlib import metadata
 
 import numpy as np
 
+from tileloom.core.limits import Limits
 from tileloom.core.model.tensors import input_shape
 from tileloom.core.types import Array
-from tileloom.server.rpc.calls import Context, Servicer, rpc
+from tileloom.server.rpc.calls import LARGE_MESSAGE, Context, Servicer, rpc
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.tasks.classify import classify_live
@@ -40,7 +41,7 @@ def _file_outputs(model: Model) -> dict[str, tuple[str, list[int]]]:
     return {"features": ("FP32", [-1, -1])} if task == "embed" else {"probabilities": ("FP32", [-1, classes])}
 
 
-def _split_files(raw: bytes) -> list[bytes]:
+def _split_files(raw: bytes, limits: Limits) -> list[bytes]:
     """Each element of a BYTES tensor follows its length, in four bytes."""
     files, start = [], 0
     while start < len(raw):
@@ -48,6 +49,7 @@ def _split_files(raw: bytes) -> list[bytes]:
         if end > len(raw) or end == start + 4:
             raise InvalidInput("the BYTES tensor is cut short, or has an empty element")
         files.append(raw[start + 4 : end])
+        limits.check("items", len(files), "the request")
         start = end
     return files
 
@@ -58,6 +60,14 @@ def _stack(outcomes: list[Outcome]) -> Array:
         if isinstance(outcome, TileloomError):
             raise type(outcome)(f"image {place}: {outcome}")
     return np.array(outcomes)
+
+
+def _reply(model: Model, request_id: str, outputs: dict[str, Array]) -> pb.OpenInferResponse:
+    reply = pb.OpenInferResponse(model=model.name, version=model.version, id=request_id)
+    for name, values in outputs.items():
+        reply.outputs.add(name=name, datatype=_DATATYPES[values.dtype.type.__name__], shape=values.shape)
+        reply.raw_outputs.append(values.tobytes())
+    return reply
 
 
 class OpenInferenceServicer(Servicer):
@@ -115,17 +125,16 @@ class OpenInferenceServicer(Servicer):
         wanted = list(dict.fromkeys(output.name for output in request.outputs)) or [offered[0]]
         if not set(wanted) <= set(offered):
             raise InvalidSettings(f"for this input the outputs are {listing(offered)}")
+        engine = self.engine
         if files:
-            results = await self._run_files(model, _split_files(raw) if raw else list(tensor.contents.files), wanted)
+            images = _split_files(raw, engine.limits) if raw else list(tensor.contents.files)
+            results = await self._run_files(model, images, wanted)
         else:
-            results = {offered[0]: await run_tensor(self.engine, model, self._read_tensor(model, tensor, raw))}
-        reply = pb.OpenInferResponse(model=model.name, version=model.version, id=request.id)
-        for name in wanted:
-            reply.outputs.add(
-                name=name, datatype=_DATATYPES[results[name].dtype.type.__name__], shape=results[name].shape
-            )
-            reply.raw_outputs.append(results[name].tobytes())
-        return reply
+            batch = await engine.compute(raw is None, self._read_tensor, model, tensor, raw)
+            results = {offered[0]: await run_tensor(engine, model, batch)}
+        outputs = {name: results[name] for name in wanted}
+        heavy = sum(values.nbytes for values in outputs.values()) > LARGE_MESSAGE
+        return await engine.compute(heavy, _reply, model, request.id, outputs)
 
     def _read_tensor(self, model: Model, tensor: pb.OpenTensor, raw: bytes | None) -> Array:
         spec, expected, shape = model.manifest.input, _input_shape(model), list(tensor.shape)

@@ -6,7 +6,7 @@ from tileloom.server.rpc import evaluate_messages, replies
 from tileloom.server.rpc.calls import Context, Servicer, rpc
 from tileloom.server.rpc.requests import read_image, read_images
 from tileloom.server.scheduling.batcher import Caller
-from tileloom.server.tasks.classify import classify_live
+from tileloom.server.tasks.classify import classify_live, is_heavy
 from tileloom.server.tasks.evaluate.records import ItemResult
 from tileloom.server.tasks.evaluate.stream import evaluate, waiting_for_caller
 from tileloom.server.tasks.features import Extractor
@@ -44,7 +44,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
     async def Classify(self, request: vision_pb2.ClassifyRequest, context: Context) -> vision_pb2.ClassifyResponse:
         model, images = self.model(request.model), read_images(request.images, self.engine.limits)
         result = await classify_live(self.engine, model, images, _threshold(request))
-        return replies.classifications(model, result, request.top_k)
+        return await self.engine.compute(is_heavy(model, images), replies.classifications, model, result, request.top_k)
 
     @rpc
     async def ExtractFeatures(
@@ -53,7 +53,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
         model, images = self.model(request.model), read_images(request.images, self.engine.limits)
         extractor = Extractor(self.engine, model, messages.features_from_message(request.settings), Caller())
         outcomes = await extractor.run(images)
-        return await self.engine.offload(replies.features, model, extractor.layer_name, outcomes)
+        return await self.engine.compute(len(images) > 1, replies.features, model, extractor.layer_name, outcomes)
 
     @rpc
     async def Evaluate(  # type: ignore[override]  # The stubs know only handlers that yield.

@@ -46,6 +46,10 @@ class Engine:
         """Run blocking work off the event loop."""
         return _submit(self._threads, function, *arguments)
 
+    async def compute(self, heavy: bool, function: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
+        """Offload the work only if it is heavy: a thread costs more than light work does."""
+        return await self.offload(function, *arguments) if heavy else function(*arguments)
+
     def run_in_background(self, function: Callable[[*Arguments], R], *arguments: *Arguments) -> asyncio.Future[R]:
         """Run long work, such as a fit. All of it shares one thread, so it cannot hold up other calls."""
         return _submit(self._background, function, *arguments)

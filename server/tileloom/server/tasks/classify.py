@@ -1,6 +1,6 @@
 """Classification: probabilities for whole images, and the labels that they choose."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from tileloom.core.decision import Rule, confidence
 from tileloom.core.model.tensors import check_probabilities, to_classes
 from tileloom.core.types import Array
+from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
@@ -18,6 +19,9 @@ from tileloom.wire.settings import UNKNOWN
 
 _BYTES_A_CLASS = 16
 """A score is held as an output, as a probability, and with its rank."""
+_LIGHT_SCORES = 8192
+_CLASSES_AN_IMAGE = 100
+"""An image's own bookkeeping takes as long as so many scores."""
 
 
 async def classify(
@@ -26,6 +30,15 @@ async def classify(
     """Each image's float32 probability for each class, or its error. `extra_bytes` are reserved for the caller."""
     held = extra_bytes + len(images) * model.manifest.classes * _BYTES_A_CLASS
     outcomes = await run_images(engine, model, model.session, images, caller, held)
+    return await engine.compute(is_heavy(model, images), _to_probabilities, model, outcomes)
+
+
+def is_heavy(model: Model, images: Sized) -> bool:
+    """Whether going through these images' scores would hold up the event loop."""
+    return len(images) * (model.manifest.classes + _CLASSES_AN_IMAGE) > _LIGHT_SCORES
+
+
+def _to_probabilities(model: Model, outcomes: list[Outcome]) -> list[Outcome]:
     raw = [outcome for outcome in outcomes if not isinstance(outcome, TileloomError)]
     if not raw:
         return outcomes
@@ -53,10 +66,14 @@ class Classified:
 async def classify_live(engine: Engine, model: Model, images: Sequence[Item], threshold: float | None) -> Classified:
     """Classify for a caller who waits for the labels, which are counted in the metrics."""
     model.require("classify", "multilabel")
-    manifest, metrics = model.manifest, engine.metrics
+    manifest = model.manifest
     reply = reply_bytes(len(images) * manifest.classes * 8, "send fewer images")
     rule = Rule.settle(manifest.multilabel, manifest.classes, threshold, manifest.threshold)
     outcomes = await classify(engine, model, images, Caller(), reply)
+    return await engine.compute(is_heavy(model, images), _decide, engine.metrics, model, rule, outcomes)
+
+
+def _decide(metrics: Metrics, model: Model, rule: Rule, outcomes: list[Outcome]) -> Classified:
     scores = np.array([o for o in outcomes if not isinstance(o, TileloomError)], np.float32).reshape(-1, rule.classes)
     picked = rule.choose(scores)
     chosen = [row.nonzero()[0].tolist() for row in picked]

@@ -4,9 +4,8 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 
 import numpy as np
 
@@ -26,6 +25,7 @@ _Opened = LazyImage | TileloomError
 
 _LEAST_CHUNK, _MOST_CHUNK = 8, 64
 _THUMBNAIL_PIXELS = 96 * 96
+_THUMBNAIL_BYTES = 16 * _THUMBNAIL_PIXELS
 _BYTES_A_VALUE = 12
 """At worst an input is held as float32 three times: preprocessed, in its chunk, and in its batch."""
 
@@ -42,48 +42,57 @@ async def run_images(
     """Each image's raw output or its features, or its error. Only a few chunks are decoded at any time."""
     shape = (*model.size, model.manifest.input.channels)
     # A lone thumbnail is decoded in less time than it takes to hand it to a thread and back.
-    inline = len(images) == 1 and _is_small(images[0])
-    opened = _open(engine, model, images) if inline else await engine.offload(_open, engine, model, images)
-    sizes = sorted((image.decoding_bytes, image.size) for image in opened if isinstance(image, LazyImage))
-    thumbnails = math.prod(model.size) <= _THUMBNAIL_PIXELS and all(
-        math.prod(s) <= _THUMBNAIL_PIXELS for _, s in sizes[-1:]
-    )
-    # A live call is spread over the cores. An evaluation has several messages in work, which does that already.
-    batch = session.batch_sizes(shape)[-1]
-    size = min(max(_LEAST_CHUNK, batch // engine.cores if caller.live else 2 * batch), _MOST_CHUNK)
-    chunks = deque((start, opened[start : start + size]) for start in range(0, len(opened), size))
-    del opened  # An image holds its decoded file, so each is let go as it is read.
-    workers, outcomes = min(len(chunks), engine.cores + 1), {}
-    in_flight = min(len(images), workers * size)
-    cost = (
-        extra_bytes + sum(decoding for decoding, _ in sizes[-workers:]) + in_flight * math.prod(shape) * _BYTES_A_VALUE
-    )
+    alone = len(images) == 1 and _is_small(images[0])
+    opened, needs = await engine.compute(not alone, _open, engine, model, images)
+    thumbnails = max(needs, default=0) <= _THUMBNAIL_BYTES and math.prod(model.size) <= _THUMBNAIL_PIXELS
+    route = Route(True, features)
+
+    def cost(chunk: int, workers: int) -> int:
+        rows = min(len(images), workers * chunk)
+        inputs = rows * math.prod(shape) * _BYTES_A_VALUE
+        return extra_bytes + sum(needs[:workers]) + inputs + session.run_bytes(shape, rows)
 
     async def run_chunk(chunk: list[_Opened]) -> list[Outcome]:
-        prepare = partial(_prepare, engine, model, chunk, thumbnails)
-        errors, pixels = prepare() if inline and thumbnails else await engine.offload(prepare)
+        errors, pixels = await engine.compute(not (alone and thumbnails), _prepare, engine, model, chunk, thumbnails)
         if pixels is None:
             return [error for error in errors if error]
         try:
-            outputs = iter(await engine.batcher.submit(session, pixels, caller, Route(True, features)))
+            outputs = iter(await engine.batcher.submit(session, pixels, caller, route))
         except ModelFailure as failure:
             return [error or failure for error in errors]
         return [error or next(outputs) for error in errors]
 
+    size, workers = len(images), 1
+    if len(images) > _LEAST_CHUNK:
+        # A live call is spread over the cores. An evaluation has several messages in work, which does that already.
+        batch = session.batch_sizes(shape)[-1]
+        size = min(max(_LEAST_CHUNK, batch // engine.cores if caller.live else 2 * batch), _MOST_CHUNK)
+        workers = min(math.ceil(len(images) / size), engine.cores + 1)
+    while size * workers > 1 and cost(size, workers) > engine.limits.memory // 2:
+        size, workers = (size, workers - 1) if workers > 1 else (size // 2, 1)
+    async with working(engine, cost(size, workers)):
+        return await (run_chunk(opened) if len(opened) <= size else _run_chunks(run_chunk, opened, size, workers))
+
+
+async def _run_chunks(
+    run: Callable[[list[_Opened]], Awaitable[list[Outcome]]], images: list[_Opened], size: int, workers: int
+) -> list[Outcome]:
+    """So many chunks at a time. The list is emptied, since an image holds its decoded file."""
+    chunks, outcomes = deque(enumerate(images[at : at + size] for at in range(0, len(images), size))), {}
+    images.clear()
+
     async def work() -> None:
         while chunks:
-            start, chunk = chunks.popleft()
-            outcomes[start] = await run_chunk(chunk)
+            place, chunk = chunks.popleft()
+            outcomes[place] = await run(chunk)
 
-    async with working(engine, cost + session.run_bytes(shape, in_flight)):
-        others = [asyncio.ensure_future(work()) for _ in range(workers - 1)]
-        try:
-            await (asyncio.gather(work(), *others) if others else work())
-        finally:
-            chunks.clear()
-            for worker in others:
-                worker.cancel()
-    return [outcome for start in sorted(outcomes) for outcome in outcomes[start]]
+    tasks = [asyncio.ensure_future(work()) for _ in range(workers)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return [outcome for place in sorted(outcomes) for outcome in outcomes[place]]
 
 
 def _is_small(image: Item) -> bool:
@@ -91,15 +100,20 @@ def _is_small(image: Item) -> bool:
     return len(image) <= 3 * _THUMBNAIL_PIXELS if isinstance(image, bytes) else not isinstance(image, tuple)
 
 
-def _open(engine: Engine, model: Model, images: Sequence[Item]) -> list[_Opened]:
-    """Read the headers, and refuse what is past the limits."""
+def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_Opened], list[int]]:
+    """Read the headers, and refuse what is past the limits. Also gives the bytes that decoding takes, most first."""
+    limits, needs = engine.limits, []
 
     def open_image(data: ImageData) -> LazyImage:
-        image = LazyImage(data, engine.limits)
-        model.preprocess.output_size(image.size, engine.limits, image.geometry)
+        image = LazyImage(data, limits)
+        model.preprocess.output_size(image.size, limits, image.geometry)
+        need = model.preprocess.host_bytes(image)
+        if need > limits.memory:
+            raise limits.exceeded("memory", f"the image needs about {need:,} bytes of memory")
+        needs.append(need)
         return image
 
-    return [attempt(open_image, image) for image in images]
+    return [attempt(open_image, image) for image in images], sorted(needs, reverse=True)
 
 
 def _prepare(
