@@ -166,6 +166,10 @@ def as_names(values: str | int | Iterable[str | int] | None) -> tuple[str, ...]:
     return tuple(map(str, values)) if isinstance(values, Iterable) and not isinstance(values, str) else (str(values),)
 
 
+def as_label_map(label_map: str | Mapping[str | int, str]) -> str:
+    return label_map if isinstance(label_map, str) else "\n".join(f"{key}={label}" for key, label in label_map.items())
+
+
 def evaluate(
     model: str | None,
     examples: Iterable[Example],
@@ -182,7 +186,6 @@ def evaluate(
     pairs: Iterable[tuple[int, int, bool]] = (),
     min_size: int = 0,
     largest: bool = False,
-    preprocess: Sequence[str] = (),
     pictures: int = 0,
     seed: int = 0,
     top_k: int = EvaluateSettings.top_k,
@@ -218,9 +221,7 @@ def evaluate(
         top_k,
         features or FeatureSettings(),
         cross_validation,
-        label_map=label_map
-        if isinstance(label_map, str)
-        else "\n".join(f"{v}={label}" for v, label in label_map.items()),
+        label_map=as_label_map(label_map),
         metrics=parse_metrics(as_names(metrics)),
         tolerance=tolerance,
         targets=as_names(targets),
@@ -228,6 +229,5 @@ def evaluate(
         states=True,
         min_size=min_size,
         largest=largest,
-        preprocess=as_names(preprocess),
     )
     return Exchange(settings, examples, as_names(by), on_item, streams)

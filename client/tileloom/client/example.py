@@ -37,6 +37,8 @@ class Example:
     """Whatever else is known of it, such as {"site": "A"}, for `evaluate(by=...)`."""
     part_of: str | None = None
     """Segmentation: examples with the same name here are windows of one large image, and count as one item."""
+    preprocess: Sequence[str] = ()
+    """Segmentation: steps that replace the model's own for this example."""
 
     def __post_init__(self) -> None:
         if not all(map(_is_label, self._labels())):
@@ -68,6 +70,7 @@ class Example:
             group=None if self.group is None else str(self.group),
             slices={column: self.value(column) for column in by},
             part_of=self.part_of,
+            preprocess=self.preprocess,
             **images,
         )
 

@@ -51,7 +51,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, settings: _Optional[_Union[EvaluateSettings, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateSettings(_message.Message):
-    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage", "also_ignore", "label_map", "metrics", "tolerance", "targets", "pairs", "states", "min_size", "largest", "preprocess")
+    __slots__ = ("model", "task", "labels", "tiling", "threshold", "ignore", "pictures", "seed", "top_k", "features", "cross_validation", "stage", "also_ignore", "label_map", "metrics", "tolerance", "targets", "pairs", "states", "min_size", "largest")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -73,7 +73,6 @@ class EvaluateSettings(_message.Message):
     STATES_FIELD_NUMBER: _ClassVar[int]
     MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
     LARGEST_FIELD_NUMBER: _ClassVar[int]
-    PREPROCESS_FIELD_NUMBER: _ClassVar[int]
     model: str
     task: _types_pb2.Task
     labels: _containers.RepeatedScalarFieldContainer[str]
@@ -95,8 +94,7 @@ class EvaluateSettings(_message.Message):
     states: bool
     min_size: int
     largest: bool
-    preprocess: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ..., also_ignore: _Optional[_Iterable[str]] = ..., label_map: _Optional[str] = ..., metrics: _Optional[_Iterable[str]] = ..., tolerance: _Optional[float] = ..., targets: _Optional[_Iterable[str]] = ..., pairs: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., states: bool = ..., min_size: _Optional[int] = ..., largest: bool = ..., preprocess: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., task: _Optional[_Union[_types_pb2.Task, str]] = ..., labels: _Optional[_Iterable[str]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., ignore: _Optional[str] = ..., pictures: _Optional[int] = ..., seed: _Optional[int] = ..., top_k: _Optional[int] = ..., features: _Optional[_Union[_types_pb2.FeatureSettings, _Mapping]] = ..., cross_validation: _Optional[_Union[CrossValidation, _Mapping]] = ..., stage: _Optional[_Union[Stage, str]] = ..., also_ignore: _Optional[_Iterable[str]] = ..., label_map: _Optional[str] = ..., metrics: _Optional[_Iterable[str]] = ..., tolerance: _Optional[float] = ..., targets: _Optional[_Iterable[str]] = ..., pairs: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., states: bool = ..., min_size: _Optional[int] = ..., largest: bool = ...) -> None: ...
 
 class Pair(_message.Message):
     __slots__ = ("first", "second", "same")
@@ -154,7 +152,7 @@ class Examples(_message.Message):
     def __init__(self, examples: _Optional[_Iterable[_Union[Example, _Mapping]]] = ...) -> None: ...
 
 class Example(_message.Message):
-    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group", "counts", "slices", "part_of", "truth_ids")
+    __slots__ = ("id", "image", "prediction", "truth_mask", "region", "truth_labels", "group", "counts", "slices", "part_of", "truth_ids", "preprocess")
     class SlicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +171,7 @@ class Example(_message.Message):
     SLICES_FIELD_NUMBER: _ClassVar[int]
     PART_OF_FIELD_NUMBER: _ClassVar[int]
     TRUTH_IDS_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESS_FIELD_NUMBER: _ClassVar[int]
     id: str
     image: _types_pb2.Image
     prediction: _types_pb2.Image
@@ -184,7 +183,8 @@ class Example(_message.Message):
     slices: _containers.ScalarMap[str, str]
     part_of: str
     truth_ids: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., slices: _Optional[_Mapping[str, str]] = ..., part_of: _Optional[str] = ..., truth_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+    preprocess: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., prediction: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_mask: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., truth_labels: _Optional[_Iterable[str]] = ..., group: _Optional[str] = ..., counts: _Optional[_Union[Counts, _Mapping]] = ..., slices: _Optional[_Mapping[str, str]] = ..., part_of: _Optional[str] = ..., truth_ids: _Optional[_Iterable[int]] = ..., preprocess: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
     __slots__ = ("results", "report")

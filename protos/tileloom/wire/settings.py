@@ -177,7 +177,6 @@ class EvaluateSettings:
     states: bool = False
     min_size: int = 0
     largest: bool = False
-    preprocess: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, Task)

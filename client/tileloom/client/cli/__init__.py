@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from tileloom.client.cli import convert, demo, doctor, evaluating, fitting, predicting, segmenting, serving, tuning
+from tileloom.client.cli import (
+    comparing,
+    convert,
+    demo,
+    doctor,
+    evaluating,
+    fitting,
+    predicting,
+    segmenting,
+    serving,
+    tuning,
+)
 from tileloom.client.cli.command import add_command
 
 app = typer.Typer(
@@ -26,6 +37,7 @@ for _function in (
     predicting.features,
     evaluating.evaluate,
     evaluating.score,
+    comparing.compare,
     fitting.fit,
     fitting.crossval,
     tuning.tune,

@@ -84,6 +84,7 @@ class ReportOptions:
 
     def _check(self, client: "Client", model: str | None, data: "DataSet", settings: dict[str, Any]) -> None:
         """Fail now, and not after an hour's work."""
+        from tileloom.client.datasets.cases import paths_of
         from tileloom.client.report.folder import REPORT_FILES
         from tileloom.core.outputs import check_not_inputs, check_replaceable
 
@@ -94,11 +95,14 @@ class ReportOptions:
             self.gates(settings["task"], labels, slices, "cross_validation" in settings)
         if self.out:
             outputs = [self.out / name for name in REPORT_FILES]
-            check_not_inputs((source for example in data.examples for source in vars(example).values()), outputs)
+            sources = (source for e in data.examples for source in (e.image, e.prediction, e.truth, e.region))
+            check_not_inputs((path for source in sources for path in paths_of(source)), outputs)
             check_replaceable(outputs, self.force)
             self.out.mkdir(parents=True, exist_ok=True)
 
     def run(self, client: "Client", model: str | None, data: "DataSet", **settings: Any) -> "Report":
+        """The settings are `Client.evaluate`'s."""
+        also = settings.pop("on_item", lambda row: None)
         self._check(client, model, data, settings)
         usual = 0 if not self.out else 8 if names.segments(settings["task"]) else 24
         settings |= {name: getattr(self, name) for name in ("threshold", "ignore", "tolerance", "top_k", "seed")}
@@ -109,6 +113,7 @@ class ReportOptions:
 
             def on_item(row: dict[str, Any]) -> None:
                 advance()
+                also(row)
                 if "error" in row:
                     say_failure(row)
 

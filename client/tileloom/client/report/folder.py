@@ -70,6 +70,7 @@ def read_report(path: Path) -> tuple[dict[str, Any], list[Thumbnail], bytes]:
             raise ValueError("it lacks a report's keys")
         if data.get("format", 1) > _NEWEST_FORMAT:
             raise ValueError("a newer version wrote it; upgrade tileloom")
+        data = {"groups": None, "slices": {}, "confused": [], "operating_points": [], "folds": []} | data
         items = file.with_name("items.npz")
         if "format" not in data or file.name != "report.json" or not items.is_file():
             return data, [], b""

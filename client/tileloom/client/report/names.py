@@ -26,6 +26,8 @@ NAMES = {
     "rank_1": "Rank-1 rate",
     "rank_5": "Rank-5 rate",
     "tta": "TTA",
+    "support": "Count",
+    "label": "Predicted",
     "true_ml": "True volume (ml)",
     "predicted_ml": "Predicted volume (ml)",
 }
@@ -67,6 +69,12 @@ def segments(task: str) -> bool:
 
 def is_binary(data: Data) -> bool:
     return len(data["labels"]) == 2 and data["task"] in ("segment", "classify")
+
+
+def background(data: Data) -> str | None:
+    """The class that means over the foreground leave out."""
+    named = (label for label in data["labels"] if label.lower() == "background")
+    return next(named, data["labels"][0] if data["task"] == "segment" else None)
 
 
 def metric_keys(task: str, extras: Sequence[str], crossval: bool) -> list[str]:

@@ -30,7 +30,7 @@ _STYLE: Any = {
 }
 _GUIDE: Any = {"color": "#9aa1ad", "linestyle": "--", "linewidth": 1}
 _UNIT = (-0.01, 1.01)
-_MOST_NAMED = 100
+_MOST_IN_MATRIX, _MOST_CONFUSED = 70, 30
 
 
 def render(
@@ -50,12 +50,12 @@ def _short(label: str) -> str:
 
 
 def _curves(axes: Axes, data: Data, x: str, y: str, area: str, corner: Any) -> None:
-    areas = {entry["label"]: entry[area] for entry in data["per_class"]}
+    """Each curve starts where its area does: at the origin, or at a precision of 1."""
+    of_classes = {entry["label"]: entry for entry in data["per_class"]}
     lines, names = [], []
     for curve in data["curves"]:
-        xs, ys = curve[x], curve[y]
-        lines += axes.plot([0, *xs], [0 if y == "recall" else ys[0], *ys], linewidth=1.8)
-        value = areas.get(curve["label"])
+        lines += axes.plot([0, *curve[x]], [0 if y == "recall" else 1, *curve[y]], linewidth=1.8)
+        value = of_classes.get(curve["label"], curve).get(area)
         names.append(_short(curve["label"]) + ("" if value is None else f" (area {value:.4f})"))
     axes.legend(lines, names, loc=corner)
     axes.set(xlim=_UNIT, ylim=_UNIT)
@@ -81,26 +81,54 @@ def _calibration(axes: Axes, data: Data) -> None:
     axes.set(xlim=_UNIT, ylim=_UNIT)
 
 
-def _confusion(axes: Axes, data: Data) -> None:
-    counts = np.array(data["confusion"], float)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+def _confusion_view(data: Data) -> Data:
+    """The matrix of the classes that occur. Of very many, it is that of the classes in the commonest mistakes."""
+    entries = {entry["label"]: entry for entry in data["per_class"]}
+    predicted = {pair["predicted"] for pair in data["confused"]}
+    labels, title = [label for label, own in entries.items() if own["f1"] is not None or label in predicted], ""
+    if len(labels) > _MOST_IN_MATRIX:
+        mistaken = (pair[side] for pair in data["confused"] for side in ("truth", "predicted") if pair[side] in entries)
+        title = f"The most confused of {len(labels):,} classes"
+        labels = list(dict.fromkeys([*mistaken, *labels]))[:_MOST_CONFUSED]
+    columns = [*labels, *({UNKNOWN} & predicted - {*labels})]
+    if data["confusion"]:
+        ids = {label: index for index, label in enumerate(data["labels"])}
+        rows = (data["confusion"][ids[label]] for label in labels)
+        counts = [[row[ids.get(label, -1)] for label in columns] for row in rows]
+    else:
+        cells = {(pair["truth"], pair["predicted"]): pair["count"] for pair in data["confused"]}
+        cells |= {(label, label): entries[label]["tp"] for label in labels}
+        counts = [[cells.get((label, other), 0) for other in columns] for label in labels]
+    totals = [entries[label]["support"] for label in labels]
+    return {
+        "title": title,
+        "rows": labels,
+        "columns": columns,
+        "counts": counts,
+        "totals": totals,
+        "task": data["task"],
+    }
+
+
+def _confusion(axes: Axes, view: Data) -> None:
+    counts = np.array(view["counts"], float)
+    shares = counts / np.maximum(view["totals"], 1)[:, None]
     # The root scale keeps a single mistake visible beside a full diagonal.
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
     axes.figure.colorbar(image, shrink=0.6, label="Share of the true class")
-    axes.set(xlabel="Predicted", ylabel="Truth")
+    # Counts of pixels are too long for a cell.
+    cells, unit = (100 * shares, " (cells in % of the true class)") if view["task"] == "segment" else (counts, "")
+    axes.set(title=view["title"], xlabel="Predicted" + unit, ylabel="Truth")
     axes.grid(linewidth=0.3, alpha=0.6)
     axes.grid(len(counts) > 20)
     axes.set_axisbelow(False)
-    if len(counts) <= _MOST_NAMED:
-        names = [_short(label) for label in (*data["labels"], UNKNOWN)]
-        size = 9 if len(counts) <= 30 else 7 if len(counts) <= 70 else 5
-        axes.set_xticks(range(counts.shape[1]), names[: counts.shape[1]], rotation=90, fontsize=size)
-        axes.set_yticks(range(len(counts)), names[: len(counts)], fontsize=size)
-        for row, column in np.argwhere(counts)[:600]:
-            colour = "white" if shares[row, column] > 0.35 else "#1c2330"
-            count = f"{counts[row, column]:.0f}"
-            fitted = size - 1 if len(count) <= 2 or len(counts) <= 12 else (size - 1) * 2 / len(count)
-            axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=fitted)
+    size = 9 if len(counts) <= 30 else 7
+    axes.set_xticks(range(counts.shape[1]), list(map(_short, view["columns"])), rotation=90, fontsize=size)
+    axes.set_yticks(range(len(counts)), list(map(_short, view["rows"])), fontsize=size)
+    for row, column in np.argwhere(cells >= 0.5)[:600]:
+        colour, text = "white" if shares[row, column] > 0.35 else "#1c2330", f"{cells[row, column]:.0f}"
+        fitted = size - 1 if len(text) <= 2 or len(counts) <= 12 else (size - 1) * 2 / len(text)
+        axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=fitted)
 
 
 def _training(panels: list[Axes], data: Data) -> None:
@@ -122,13 +150,17 @@ def draw_plots(data: Data) -> dict[str, bytes]:
     if data.get("calibration"):
         plots["calibration"] = render(_calibration, data)
     if data.get("verification"):
-        plots |= {name: render(draw, data) for name, draw in verification_plots.PLOTS.items()}
+        plots |= {
+            name: render(draw, data)
+            for name, draw in verification_plots.PLOTS.items()
+            if name != "rank" or data["verification"]["rank_curve"]
+        }
     if data.get("history"):
         plots["training"] = render(_training, data, (12, 3), panels=4)
-    classes = len(data["labels"])
-    if data["count"] and (data["task"] == "classify" or (data["task"] == "segment" and classes > 8)):
-        side = min(11, 3.5 + classes / 8)
-        plots["confusion"] = render(_confusion, data, (side + 1, side))
+    if data["count"] and (data["task"] == "classify" or (data["task"] == "segment" and len(data["labels"]) > 8)):
+        view = _confusion_view(data)
+        side = min(11, 3.5 + len(view["rows"]) / 6)
+        plots["confusion"] = render(_confusion, view, (side + 1, side))
     return plots
 
 

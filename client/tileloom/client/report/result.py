@@ -9,7 +9,7 @@ from tileloom.client.report import tables
 from tileloom.client.report.thumbnail import Thumbnail
 
 if TYPE_CHECKING:
-    import pandas  # type: ignore[import-untyped, unused-ignore]
+    import pandas
 
 
 @dataclass

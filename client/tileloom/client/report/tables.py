@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tileloom.wire.errors import InvalidSettings, listing
 
 if TYPE_CHECKING:
-    import pandas  # type: ignore[import-untyped, unused-ignore]
+    import pandas
 
 Data = dict[str, Any]
 
@@ -58,7 +58,7 @@ REPORT_TABLES = {"items": item_rows, "classes": class_rows, "slices": slice_rows
 
 
 def to_dataframe(tables: Mapping[str, Callable[[Data], list[Data]]], name: str, data: Data) -> "pandas.DataFrame":
-    import pandas  # type: ignore[import-untyped, unused-ignore]
+    import pandas
 
     if name not in tables:
         raise InvalidSettings(f"there is no table {name!r}; choose one of {listing(tables)}")

@@ -1,26 +1,34 @@
-"""A report's thumbnails of one segmentation: the image, the truth, the prediction, and where those differ."""
+"""A report's thumbnails. Those of a segmentation show the image, the truth, the prediction, and where those differ."""
 
 import io
 
 import numpy as np
 from PIL import Image
 
+from tileloom.core.io.decode import LazyImage
 from tileloom.core.io.planes import largest_component_centre, three_planes
-from tileloom.core.io.render import _BLACK_AND_WHITE, _COLOURS, thumbnail, to_display
-from tileloom.core.types import Array, Geometry
+from tileloom.core.io.render import class_colours, thumbnail, to_display
+from tileloom.core.limits import Limits
+from tileloom.core.types import Array, Geometry, ImageData
+from tileloom.wire.errors import TileloomError
 
 OUTCOMES = {
-    "right, background": (0, 0, 0),
+    "background": (0, 0, 0),
     "right": (200, 200, 200),
     "false positive": (255, 140, 0),
     "missed": (40, 150, 255),
     "wrong class": (230, 60, 200),
 }
+_IMAGE_SIDE = 160
 _HATCH = np.array([(70, 70, 70), (120, 120, 120)], np.uint8)
 
 
-def class_colours(classes: int) -> Array:
-    return _BLACK_AND_WHITE if classes == 2 else _COLOURS[:classes]
+def image_panel(image: ImageData | None, limits: Limits) -> dict[str, bytes]:
+    """Nothing if the image cannot be read: a picture never decides whether an item is scored."""
+    try:
+        return {} if image is None else {"image": thumbnail(LazyImage(image, limits).decode(None).values, _IMAGE_SIDE)}
+    except TileloomError:
+        return {}
 
 
 def _outcomes(truth: Array, predicted: Array, background: int) -> Array:

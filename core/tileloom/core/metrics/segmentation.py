@@ -22,7 +22,7 @@ State = dict[str, Array]
 THUMBNAIL_SIDE = 600
 FACTS = "facts/1"
 """The truth's checksum; the tiles that were run; whether a mask was cut at half range; a voxel's volume in
-millilitres, or 0; and the unit of distances, as its place in UNITS."""
+millilitres, or 0; the unit of distances, as its place in UNITS; and the number of axes."""
 
 
 class MaskMetrics:
@@ -44,7 +44,15 @@ class MaskMetrics:
         geometry = masks.geometry
         millilitres = math.prod(geometry.spacing) / 1000 if (geometry.axes, geometry.unit) == (3, "mm") else 0
         facts = np.array(
-            [truth_checksum(masks, self.classes), tiles, masks.cut, millilitres, UNITS.index(geometry.unit)], float
+            [
+                truth_checksum(masks, self.classes),
+                tiles,
+                masks.cut,
+                millilitres,
+                UNITS.index(geometry.unit),
+                geometry.axes,
+            ],
+            float,
         )
         return {metric.name: metric.update(masks) for metric in self._metrics} | {FACTS: facts}
 
@@ -58,7 +66,7 @@ class MaskMetrics:
 
     def check(self, state: State) -> None:
         sound = all(metric.name in state and metric.fits(state[metric.name]) for metric in self._metrics)
-        if not sound or np.shape(state.get(FACTS, ())) != (5,) or state[FACTS][4] not in range(len(UNITS)):
+        if not sound or np.shape(state.get(FACTS, ())) != (6,) or state[FACTS][4] not in range(len(UNITS)):
             raise InvalidInput("the counts are not as a counting stream of this version gave them")
 
     def cost(self, pixels: int) -> int:
@@ -66,11 +74,12 @@ class MaskMetrics:
         planes = len(self.classes) if self.classes.multilabel else 1
         return pixels * (1 + planes + 8 * bool(self.extras))
 
-    def draw(self, masks: MaskPair, state: State, image: Array | None, side: int) -> dict[str, bytes]:
+    def draw(self, masks: MaskPair, image: Array | None, side: int) -> dict[str, bytes]:
         """An item's thumbnails. Of overlapping classes, the one with the lowest Dice is shown."""
         classes, layers = self.classes, {"truth": masks.truth, "prediction": masks.predicted}
         if classes.multilabel:
-            worst = np.nan_to_num(self.overlap.compute(state[Overlap.name])["f1"], nan=2).argmin()
+            dice = self.overlap.compute(self.overlap.update(masks))["f1"]
+            worst = np.where(classes.foreground & ~np.isnan(dice), dice, 2).argmin()
             layers = {name: planes[worst].view(np.uint8) for name, planes in layers.items()}
         layers |= {name: values for name, values in (("image", image), ("scored", masks.scored)) if values is not None}
         shown = (2, 0) if classes.multilabel else (len(classes), classes.background or 0)

@@ -35,6 +35,7 @@ class _Item:
     tiles: int
     cut: bool
     unit: str
+    axes: int
 
 
 class MaskTally:
@@ -67,10 +68,19 @@ class MaskTally:
             # A blank picture among probability maps is one of them, whose scores are all 0.
             zero = np.zeros(1, np.uint32)
             histograms = {i: Histogram(zero, zero, counts[i, 3:], counts[i, 2:3]) for i in self._classes.with_scores}
-        _, tiles, cut, _, unit = state[FACTS].tolist()
+        _, tiles, cut, _, unit, axes = state[FACTS].tolist()
         extras = {"mean_dice": per_class["f1"]} | {name: per_class[name] for name in self._metrics.extras}
         item = _Item(
-            key, counts, self._coarse(histograms), hard, figures, extras, int(tiles), bool(cut), UNITS[int(unit)]
+            key,
+            counts,
+            self._coarse(histograms),
+            hard,
+            figures,
+            extras,
+            int(tiles),
+            bool(cut),
+            UNITS[int(unit)],
+            int(axes),
         )
         with self._adding:
             self._items.append(item)
@@ -101,7 +111,7 @@ class MaskTally:
         return counts, per_class, {name: float(value) for name, value in figures.items()}
 
     def _row(self, state: State, counts: Array, per_class: dict[str, Array], figures: dict[str, float]) -> Row:
-        classes, (checksum, _, cut, millilitres, _) = self._classes, state[FACTS].tolist()
+        classes, (checksum, _, cut, millilitres, *_) = self._classes, state[FACTS].tolist()
         row: Row = {**figures, "pixels": counts[0].sum()}
         if classes.binary:
             row |= zip(("tn", "fp", "fn", "tp"), state[Overlap.name].ravel(), strict=True)
@@ -184,6 +194,7 @@ class MaskTally:
             figures.add_confusion(self._classes, truth, predicted, self._overlap[truth, predicted])
         names = items[0].figures if items else ()
         figures.per_item_mean = {name: mean_defined(np.array([item.figures[name] for item in items])) for name in names}
+        figures.settings["axes"] = max((item.axes for item in items), default=None)
         figures.tiles = sum(item.tiles for item in items)
         if "surface_dice" in self._metrics.extras:
             figures.settings["tolerance"] = self._settings.surface_tolerance

@@ -47,7 +47,7 @@ def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
     except TileloomError as error:
         return Example(key, message.id, part_of=message.part_of, error=error)
     labels, ids = tuple(message.truth_labels), tuple(message.truth_ids)
-    return Example(key, message.id, labels, message.part_of, ids, counts, None, **images)
+    return Example(key, message.id, labels, message.part_of, ids, tuple(message.preprocess), counts, None, **images)
 
 
 async def read_examples(

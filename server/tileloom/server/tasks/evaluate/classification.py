@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tileloom.core.decision import Rule
+from tileloom.core.io.panels import image_panel
 from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.classification import Predictions, report_predictions
 from tileloom.core.metrics.report import ItemKey, Results
@@ -16,7 +17,6 @@ from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.classify import classify
-from tileloom.server.tasks.evaluate.gallery import image_panel
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.evaluate.truth import LabelSet
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt

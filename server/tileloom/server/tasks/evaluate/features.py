@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from tileloom.core.io.panels import image_panel
 from tileloom.core.types import Array, ImageData
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
-from tileloom.server.tasks.evaluate.gallery import image_panel
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.evaluate.truth import LabelSet
 from tileloom.server.tasks.features import Extractor

@@ -5,24 +5,11 @@ import math
 import threading
 from collections.abc import Sequence
 
-from tileloom.core.io.decode import LazyImage
-from tileloom.core.io.render import thumbnail
-from tileloom.core.limits import Limits
-from tileloom.core.types import ImageData
-from tileloom.server.tasks.evaluate.records import ItemState, Panels, Thumbnails
-from tileloom.wire.errors import TileloomError
+from tileloom.server.tasks.evaluate.records import ItemState, Thumbnails
 
 _MOST_CLASSES = 200
 Rank = tuple[float, int]
 """An item's quality, then its index, so that ties do not depend on which item finished first."""
-
-
-def image_panel(image: ImageData | None, limits: Limits, side: int = 160) -> Panels:
-    """Nothing for an image that cannot be read: a picture never decides whether an item is scored."""
-    try:
-        return {} if image is None else {"image": thumbnail(LazyImage(image, limits).decode(None).values, side)}
-    except TileloomError:
-        return {}
 
 
 class _Lowest:

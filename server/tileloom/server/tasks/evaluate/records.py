@@ -32,6 +32,7 @@ class Example:
     truth_labels: tuple[str, ...] = ()
     part_of: str = ""
     truth_ids: tuple[int, ...] = ()
+    preprocess: tuple[str, ...] = ()
     counts: Counts | None = None
     error: TileloomError | None = None
     """Why the example could not be read from its message."""

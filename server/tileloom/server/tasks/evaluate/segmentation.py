@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from tileloom.core.decision import Rule
 from tileloom.core.io.alignment import align
@@ -49,10 +49,9 @@ class SegmentationEvaluation:
         self._reader = MaskReader(settings, classes, engine.limits)
         stored = model.manifest.threshold if model else None
         self._rule = Rule.for_pixels(classes.multilabel, len(classes), settings.threshold, stored)
-        options = SegmentOptions(
-            settings.tiling, settings.threshold, settings.min_size, settings.largest, settings.preprocess
-        )
-        self._segmenter = Segmenter(engine, model, options, Caller(live=False)) if model else None
+        options = SegmentOptions(settings.tiling, settings.threshold, settings.min_size, settings.largest)
+        self._model, self._options, self._caller = model, options, Caller(live=False)
+        self._segmenter = Segmenter(engine, model, options, self._caller) if model else None
         self._metrics = MaskMetrics(classes, settings)
         self._tally = MaskTally(self._metrics, settings)
         self._merging = threading.Lock()
@@ -71,6 +70,9 @@ class SegmentationEvaluation:
             names = ", ".join(settings.metrics) or "--min-size and --largest"
             raise InvalidSettings(f"{names} would need the whole mask at once, but {example.part_of} comes in windows")
         try:
+            if self._model and example.preprocess:
+                options = replace(self._options, preprocess=example.preprocess)
+                return await self._run_model(Segmenter(self._engine, self._model, options, self._caller), example)
             if self._segmenter:
                 return await self._run_model(self._segmenter, example)
             return await self._read_ready(example)
@@ -106,9 +108,9 @@ class SegmentationEvaluation:
         previewed = example.part_of and self._settings.pictures
         image = self._image(example, masks) if shown or previewed else None
         if shown:
-            state.draw = self._metrics.draw(masks, state.values, image, THUMBNAIL_SIDE).copy
+            state.draw = self._metrics.draw(masks, image, THUMBNAIL_SIDE).copy
         if previewed:
-            state.preview = self._metrics.draw(masks, state.values, image, _PREVIEW_SIDE)
+            state.preview = self._metrics.draw(masks, image, _PREVIEW_SIDE)
         return state
 
     def _image(self, example: Example, masks: MaskPair) -> Array | None:

@@ -35,11 +35,9 @@ def complete(settings: EvaluateSettings, model: Model | None) -> EvaluateSetting
 def _refuse_unused(settings: EvaluateSettings, has_model: bool) -> None:
     """A setting that would change nothing is a misunderstanding, which the figures would not show."""
     segments, embeds = settings.task in ("segment", "segment-multilabel"), settings.task == "embed"
-    shaped = settings.tiling != Tiling() or settings.min_size or settings.largest or settings.preprocess
+    shaped = settings.tiling != Tiling() or settings.min_size or settings.largest
     if shaped and not (has_model and segments):
-        raise InvalidSettings(
-            "tiling, --min-size, --largest and other steps apply only where a segmentation model is run"
-        )
+        raise InvalidSettings("tiling, --min-size and --largest apply only where a segmentation model is run")
     if settings.features != FeatureSettings() and not (has_model and (settings.cross_validation or embeds)):
         raise InvalidSettings("a layer and its pooling apply only to an embed model, or to cross-validation")
     if (settings.metrics or settings.label_map) and not segments:

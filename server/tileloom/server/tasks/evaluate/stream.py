@@ -170,5 +170,5 @@ async def evaluate(
         return None
     summary = await stream.summarize(slow=bool(settings.cross_validation) or settings.task == "embed")
     described = {name: getattr(model, name) for name in ("name", "version", "device", "precision") if model}
-    described |= {"preprocess": settings.preprocess or model.manifest.preprocess} if model else {}
+    described |= {"preprocess": model.manifest.preprocess} if model else {}
     return replace(summary, results=replace(summary.results, model=described, seconds=time.perf_counter() - started))

@@ -51,8 +51,8 @@ class LabelSet:
         )
 
     def check(self, example: Example) -> None:
-        if example.region is not None or example.part_of:
-            raise InvalidInput("regions and parts apply only to segmentation")
+        if example.region is not None or example.part_of or example.preprocess:
+            raise InvalidInput("regions, parts and an example's own steps apply only to segmentation")
         if self._needs_one and len(example.truth_labels) != 1:
             raise InvalidInput(f"the example needs one true label; it has {len(example.truth_labels)}")
         for label in example.truth_labels if self._ids else ():

@@ -1,0 +1,1 @@
+"""Comparing two reports of the same items."""
