@@ -111,6 +111,12 @@ def test_an_id_that_the_model_lacks_is_an_error():
         read(encode(np.eye(3, dtype=np.uint8)[THREE] * 255), classes=3)
 
 
+@pytest.mark.parametrize("full", [1, 255])
+def test_one_hot_channels_are_not_taken_for_transparency(full):
+    with pytest.raises(InvalidInput, match="4 channels"):
+        read(np.eye(4, dtype=np.uint8)[X // 16] * full, classes=4)
+
+
 def test_a_mask_of_another_size_is_never_resized(client):
     report = client.evaluate("identity", [Example(DISC, DISC[:60]), Example(prediction=DISC, truth=DISC)])
     assert "64 wide, 60 high, but its image is 64 wide, 64 high" in report.failed[0]["error"]

@@ -162,6 +162,11 @@ def test_planes_in_other_files_are_not_looked_for(tmp_path, monkeypatch):
         prepare(data, channels=2)
 
 
+def test_a_header_with_no_pixels_is_damage():
+    with pytest.raises(InvalidInput, match="damaged"):
+        LazyImage(with_tags(tiff(COLOUR, metadata=None), ImageWidth=0), Limits())
+
+
 def test_limits_act_on_the_header():
     data = tiff(COLOUR, tile=(16, 16), compression="zlib", metadata=None)
     for tags in ({"ImageWidth": 20_000, "ImageLength": 20_000}, {"TileWidth": 2**15, "TileLength": 2**15}):

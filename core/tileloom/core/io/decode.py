@@ -49,6 +49,8 @@ def open_image(data: ImageData, what: str, limits: Limits, axes: int = 2) -> Ima
     else:
         source = ArraySource(data, what, axes)
     pixels = math.prod(source.size)
+    if not pixels * source.channels:
+        raise InvalidInput(f"the {what} is damaged: its header gives it no pixels")
     if pixels > limits.pixels or pixels * source.channels > limits.values:
         limits.check("pixels", pixels, f"the {what} ({describe(source.size)})")
         limits.check("values", pixels * source.channels, f"the {what}, with {source.channels} channels,")

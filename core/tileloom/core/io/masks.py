@@ -15,6 +15,7 @@ from tileloom.core.limits import Limits
 from tileloom.core.types import Array, Geometry, ImageData, Shape
 from tileloom.wire.errors import InvalidInput, listing
 
+_TOO_MANY_CHANNELS = "the {} has {} channels; a mask holds one class id for each pixel"
 _NEAR = 32
 """Levels this close to black or white count as black or white, and channels this close as grey."""
 
@@ -146,11 +147,13 @@ def _levels(raw: Array, what: str, classes: int, ignore: frozenset[int], lossy: 
         if alpha.min() < alpha.max():
             painted = raw[alpha[..., 0] > 0]
             one_brush = classes == 2 and (painted == painted[0]).all()
+            if not one_brush and not painted.any():  # Such as one-hot channels, which would all be read as class 0.
+                raise InvalidInput(_TOO_MANY_CHANNELS.format(what, raw.shape[-1] + 1))
             raw = alpha if one_brush else np.where(alpha >= 128, raw, 0)
     if raw.shape[-1] == 1:
         return raw[..., 0]
     if raw.shape[-1] != 3 or raw.ndim != 3:
-        raise InvalidInput(f"the {what} has {raw.shape[-1]} channels; a mask holds one class id for each pixel")
+        raise InvalidInput(_TOO_MANY_CHANNELS.format(what, raw.shape[-1]))
     red, green, blue = np.moveaxis(raw, 2, 0)
     high: Array = np.maximum(np.maximum(red, green), blue)
     tint = (high - np.minimum(np.minimum(red, green), blue)).max()

@@ -61,7 +61,7 @@ class Tiff(ImageSource):
         if self._has_display_table or self.channels > 1:
             return None
         if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-            return np.asarray(page.colormap.T >> (8 if page.colormap.max() > 255 else 0), np.uint8)
+            return np.asarray(page.colormap.reshape(3, -1).T >> (8 if page.colormap.max() > 255 else 0), np.uint8)
         # tifffile tags every bool array as white-is-zero, so in its files that tag says nothing about the values.
         if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample <= 8 and not self.file.is_shaped:
             return np.linspace([255] * 3, 0, 2**page.bitspersample).round().astype(np.uint8)
