@@ -16,9 +16,6 @@ from tileloom.core.limits import Limits
 from tileloom.core.types import Array, ImageData
 from tileloom.wire.errors import InvalidInput
 
-DECODING_BYTES = 20
-"""About how many bytes a pixel of up to three channels takes while it is decoded and preprocessed."""
-
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _READ_BY_THE_CLIENT = "which the Python client and the command line read, and send as an array"
@@ -85,11 +82,6 @@ class LazyImage:
         self._unread: ImageSource | None = source
         self.size, self.channels, self.geometry = source.size, source.channels, source.geometry
         self.itemsize, self.is_photograph = source.itemsize, source.kind == "photograph"
-
-    @property
-    def decoding_bytes(self) -> int:
-        """About how much memory decoding and preprocessing take."""
-        return math.prod(self.size) * DECODING_BYTES * max(3, self.channels) // 3
 
     def decode(self, channels: int | None = 3, shortcut: Shortcut | None = None, raw: bool = False) -> Pixels:
         """Transparency is laid over white, unless the caller takes as many `channels` as there are with it."""
