@@ -87,6 +87,7 @@ def models() -> Call[list[ModelInfo]]:
             nodes_on_cpu=dict(sorted(info.nodes_on_cpu.items())),
             halo=info.halo,
             period=info.period or 1,
+            margin=info.margin,
             mpp=info.mpp or None,
         )
 

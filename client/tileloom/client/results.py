@@ -34,6 +34,8 @@ class ModelInfo:
     """With `takes_whole`: the pixels of context that a result needs on each side."""
     period: int = 1
     """With `takes_whole`: a part of an image gives the whole's result if it starts at a multiple of this."""
+    margin: int = 0
+    """The pixels that a network without padding loses on each side of a tile."""
     mpp: float | None = None
     """The micrometres per pixel that it was trained at, if its manifest says."""
 

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 import typer
 
 from tileloom.client.cli.command import FAILED
-from tileloom.client.cli.journal import Journal
 from tileloom.client.cli.terminal import progress, say
+from tileloom.client.journal import Journal
 from tileloom.wire.errors import InvalidInput, LimitExceeded, ModelFailure, TileloomError, Unavailable
 
 T = TypeVar("T")
@@ -75,6 +75,9 @@ class Run:
         resume: Resume[T, R] | None = None,
     ) -> Iterator[tuple[T, R]]:
         """The items that succeed, in order. Only a few chunks' results are held at any time."""
+        if resume and resume.journal and resume.journal.resumed:
+            say(f"Resuming after {resume.journal.resumed:,} images")
+            resume.journal.resumed = 0
         pool = ThreadPoolExecutor(_CALLS)
         running: deque[tuple[list[T], Future[Sequence[R | TileloomError]] | list[R]]] = deque()
         try:
@@ -92,6 +95,23 @@ class Run:
                                 yield item, outcome
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def one_by_one(
+        self, call: Callable[[list[T]], Sequence[R]], items: Iterable[T], resume: Resume[T, R]
+    ) -> Iterator[tuple[T, R]]:
+        """In this thread, for items that each keep the server busy and show their own progress."""
+        for item in items:
+            work: Future[Sequence[R | TileloomError]] = Future()
+            if (known := resume.recall([item])) is None:
+                try:
+                    work.set_result(call([item]))
+                except TileloomError as error:
+                    work.set_exception(error)
+            ((_, outcome),) = self._collect([item], known or work, resume)
+            if isinstance(outcome, TileloomError):
+                self._fail(self._name(item), outcome)
+            else:
+                yield item, outcome
 
     def _collect(
         self, chunk: list[T], work: Future[Sequence[R | TileloomError]] | list[R], resume: Resume[T, R] | None

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from tileloom.client.cli.options import (
     AllowMissing,
+    CleaningOptions,
     FeatureOptions,
     Images,
     Labels,
@@ -16,6 +17,7 @@ from tileloom.client.cli.options import (
     Region,
     Target,
     TilingOptions,
+    WindowOptions,
     read_labels,
 )
 from tileloom.client.cli.reporting import ReportOptions
@@ -63,6 +65,8 @@ def evaluate(
     images: Images,
     given: TruthOptions,
     tiling: TilingOptions,
+    cleaning: CleaningOptions,
+    windows: WindowOptions,
     extraction: FeatureOptions,
     reporting: ReportOptions,
     target: Target,
@@ -73,9 +77,15 @@ def evaluate(
     """Run a model on labelled images, and report how good it is."""
     from tileloom.client.datasets.examples import labelled_set, segmentation_set
     from tileloom.client.datasets.pair_lists import paired_set
+    from tileloom.client.large.methods import in_windows
 
     names = read_labels(given.labels)
-    settings: dict[str, Any] = {"labels": names, "features": extraction.settings(), **tiling.keywords()}
+    settings: dict[str, Any] = {
+        "labels": names,
+        "features": extraction.settings(),
+        **tiling.keywords(),
+        **cleaning.keywords(),
+    }
     with target.open_model(model) as (client, info):
         labels = names or info.labels
         if pairs:
@@ -90,7 +100,13 @@ def evaluate(
             data = labelled_set(
                 images, given.truth, labels, bool(names) or info.labelled, reporting.ignore or [], info.task
             )
-        report = reporting.run(client, info.name, given.complete(data, "image", reporting), task=info.task, **settings)
+        data = given.complete(data, "image", reporting)
+        with in_windows(info, data.examples, windows.settings(), settings | {"metrics": reporting.metrics}) as large:
+            if large:
+                data, settings = replace(data, examples=large.examples), settings | vars(large.tiling)
+                settings["on_item"] = large.collect
+            report = reporting.run(client, info.name, data, task=info.task, **settings)
+            report = large.finish(report) if large else report
     reporting.conclude(report)
 
 

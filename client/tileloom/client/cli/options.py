@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from tileloom.client.cli import extras
 from tileloom.client.cli.terminal import say
+from tileloom.client.large.settings import WindowSettings
 from tileloom.wire.access import read_token
 from tileloom.wire.errors import InvalidInput, InvalidSettings, NotFound, listing
 from tileloom.wire.settings import (
@@ -87,6 +88,20 @@ class CleaningOptions:
 
     def keywords(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
+
+
+@dataclass(frozen=True)
+class WindowOptions:
+    mpp: Annotated[
+        float | None, Option(help="The pixel size to run at: microns, or metres for a map. Default: the manifest's.")
+    ] = None
+    source_mpp: Annotated[float | None, Option(help="The file's own pixel size, if it states none.")] = None
+    downsample: Annotated[float | None, Option(help="In place of --mpp: shrink by this factor.")] = None
+    tissue: Annotated[bool, Option("--tissue", help="Leave out a slide's empty glass.")] = False
+    window: Annotated[int | None, Option(help="The side of a slide's part in one call. Default: up to 4096.")] = None
+
+    def settings(self) -> WindowSettings:
+        return WindowSettings(**vars(self))
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from tileloom.client.cli.batches import Resume, Run, check_version, chunk_files
-from tileloom.client.cli.journal import file_key, open_journal
 from tileloom.client.cli.options import FeatureOptions, Force, Images, Json, Model, Target, Threshold
 from tileloom.client.cli.terminal import print_json, printable, say_notes
+from tileloom.client.journal import file_key, open_journal
 from tileloom.core.outputs import check_not_inputs, check_replaceable, writing
 from tileloom.wire.errors import InvalidInput, TileloomError
 

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,26 @@ def progress(doing: str, total: int) -> Iterator[Callable[[], None]]:
     ) as bar:
         task = bar.add_task(doing, total=total)
         yield lambda: bar.advance(task)
+
+
+@contextmanager
+def window_progress(name: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar in a terminal, and else a line for each tenth. Gives a function of the windows done and their total."""
+    with ExitStack() as stack:
+        advance, shown = None, 0
+
+        def show(done: int, total: int) -> None:
+            nonlocal advance, shown
+            if advance is None and done > 1:
+                say(f"Resuming {name} after {done - 1:,} windows")
+            advance = advance or stack.enter_context(progress("Segmenting", total))
+            if total > 1 and not sys.stderr.isatty() and 10 * done // total > 10 * shown // total:
+                say(f"{name}: {done:,} of {total:,} windows")
+            for _ in range(done - shown):
+                advance()
+            shown = done
+
+        yield show
 
 
 def say_notes(notes: Sequence[str]) -> None:

@@ -81,13 +81,13 @@ def find_images(specs: Specs, channels: int | None = None) -> Inputs:
     return Inputs(files if channels is None else join_channels(join_series(files, bare), channels), notes)
 
 
-def find_masks(specs: Specs) -> Inputs:
-    """Masks and arrays. A report's plots and `segment`'s overlays are left out."""
+def find_masks(specs: Specs, outlines: bool = False) -> Inputs:
+    """Masks, arrays and maybe GeoJSON. Plots, overlays and outlines that tileloom wrote among them are left out."""
     if listed := _from_table(specs):
         return listed
-    found = search(specs, IMAGES | ARRAYS)
+    found = search(specs, IMAGES | ARRAYS | ({".geojson"} if outlines else set()))
     reports = {folder for folder in {path.parent for path in found.paths} if (folder / "report.json").exists()}
     plots = (path for path in found.paths if path.parent in reports and path.suffix == ".png" and not is_mask(path))
-    pictures = recorded_runs([*plots, *(path for path in found.paths if path.name.endswith(OVERLAY))])
-    kept = Found([file for file in found.files if file.path not in pictures])
+    pictures = recorded_runs([*plots, *(path for path in found.paths if path.name.endswith((OVERLAY, ".geojson")))])
+    kept = Found([file for file in found.files if file.path not in pictures] or found.files)
     return Inputs(require_files(kept, specs, "masks").files, _notes(found, 0))

@@ -27,7 +27,7 @@ def find_partners(found: Inputs, specs: Specs, what: str, reading: Annotations) 
     """Each file's mask or why it has none, and the names of the masks that are left over."""
     first = Path(as_list(specs)[0]).expanduser()
     if not is_table(first):
-        masks = find_masks(specs)
+        masks = find_masks(specs, outlines=True)
         partners = pair(found.files, masks.files, what)
         paired = set(partners)
         return partners, [str(path) for path in masks.paths if path not in paired]

@@ -15,11 +15,12 @@ from tileloom.wire.errors import InvalidInput
 
 _CACHE_BYTES = 2**25
 """GDAL's default is a twentieth of the machine's memory."""
+_WARNING_FILTERS = threading.Lock()
 
 
 def open_dataset(path: Path, mode: str = "r", **options: Any) -> Any:
     """As a TIFF and nothing else, since some of GDAL's formats name other files or addresses."""
-    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
         return rasterio.open(path.absolute(), mode, driver="GTiff", **options)
 
 
@@ -68,3 +69,8 @@ def place(path: Path, georeference: Georeference) -> None:
         dataset.transform = rasterio.Affine(*georeference.transform)
         if georeference.crs:
             dataset.crs = rasterio.CRS.from_wkt(georeference.crs)
+
+
+def same_crs(first: Georeference, second: Georeference) -> bool:
+    """One that names no coordinate system agrees with any."""
+    return not (first.crs and second.crs) or rasterio.CRS.from_wkt(first.crs) == rasterio.CRS.from_wkt(second.crs)

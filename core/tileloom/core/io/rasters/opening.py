@@ -1,8 +1,8 @@
 """Which files are read in windows, and by which library."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from tileloom.core.io.files import decoding
@@ -32,20 +32,29 @@ def _is_map(path: Path, page: object) -> bool:
     return tagged or any(path.with_suffix(suffix).exists() for suffix in _WORLD_FILES)
 
 
-def is_raster(path: Path, limits: Limits) -> bool:
-    """Whether the file is a slide, a map, a pyramid, or a TIFF too large to send whole."""
+def raster_pixels(path: Path, limits: Limits, any_tiff: bool = False) -> float:
+    """The pixels of a slide, a map, a pyramid, or a TIFF too large to send whole. 0 for any other file.
+
+    It is infinite where only OpenSlide could tell.
+    """
     if path.suffix.lower() not in TIFF_SUFFIXES:
-        return path.suffix.lower() in SLIDE_SUFFIXES
+        return math.inf if path.suffix.lower() in SLIDE_SUFFIXES else 0
     try:
         import tifffile
 
         with tifffile.TiffFile(path) as file:
             page = file.pages.first
-            if _is_map(path, page) or page.imagelength * page.imagewidth > limits.pixels:
-                return True
-            return bool(page.is_tiled and len(file.series[0].levels) > 1 and "Z" not in file.series[0].axes)
-    except Exception:  # The server says what is wrong with it; and without tifffile, it is sent whole.
-        return False
+            pixels: int = page.imagelength * page.imagewidth
+            if any_tiff or _is_map(path, page) or pixels > limits.pixels:
+                return pixels
+            is_pyramid = page.is_tiled and len(file.series[0].levels) > 1 and "Z" not in file.series[0].axes
+            return pixels if is_pyramid else 0
+    except Exception:  # It is then sent whole, and the server says what is wrong with it.
+        return 0
+
+
+def is_raster(path: Path, limits: Limits, any_tiff: bool = False) -> bool:
+    return raster_pixels(path, limits, any_tiff) > 0
 
 
 def open_raster(path: Path, what: str, limits: Limits) -> Raster:
@@ -71,7 +80,7 @@ def open_raster(path: Path, what: str, limits: Limits) -> Raster:
             by_gdal = _is_map(path, page) or not (page.is_tiled or file.is_ome or file.is_imagej)
         if by_gdal:
             return Map(path)
-        header = Tiff(path, what, replace(limits), 2)
+        header = Tiff(path, what, limits, 2)
         if len(header.size) != 2:
             raise InvalidInput(f"the {what} is a stack of slices, which cannot be read in windows")
         return TiledTiff(header, limits)

@@ -1,5 +1,6 @@
 """A mask as a tiled TIFF with overviews. Its tiles are compressed as they come, and put in order at the end."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,14 +9,13 @@ import numpy as np
 import tifffile
 
 from tileloom.core.io.rasters.base import Box, Georeference, blocks
-from tileloom.core.types import Array, Size
+from tileloom.core.types import Array, Shape, Size
 
 TILE = 256
 
 Place = tuple[int, int, int]
 """A tile's level, row and column."""
 
-_EMPTY = zlib.compress(bytes(TILE * TILE))
 _CLASSIC_TIFF_PIXELS = 2**31
 
 
@@ -28,8 +28,8 @@ def level_sizes(size: Size) -> list[Size]:
 
 
 def _compress(tile: Array) -> bytes:
-    padding = (0, TILE - tile.shape[0]), (0, TILE - tile.shape[1])
-    return zlib.compress(np.ascontiguousarray(tile if tile.shape == (TILE, TILE) else np.pad(tile, padding)).data, 1)
+    padding = (0, TILE - tile.shape[0]), (0, TILE - tile.shape[1]), (0, 0)
+    return zlib.compress(np.ascontiguousarray(np.pad(tile, padding[: tile.ndim])).data, 1)
 
 
 def cut_tiles(mask: Array, top: int, left: int, levels: int) -> dict[Place, bytes]:
@@ -45,14 +45,19 @@ def cut_tiles(mask: Array, top: int, left: int, levels: int) -> dict[Place, byte
 
 
 class Pyramid:
-    def __init__(self, size: Size, stored: Callable[[Place], bytes | None], stored_levels: int) -> None:
-        """`stored` gives the tiles of the first levels, or None for an empty one. The rest are made from those."""
-        self._sizes, self._stored, self._stored_levels = level_sizes(size), stored, stored_levels
+    def __init__(self, shape: Shape, stored: Callable[[Place], bytes | None], stored_levels: int) -> None:
+        """`stored` gives the tiles of the first levels, or None for an empty one. The rest are made from those.
+
+        The shape has a third side if each class has a channel of its own.
+        """
+        self._sizes, self._channels = level_sizes((shape[0], shape[1])), shape[2:]
+        self._stored, self._stored_levels = stored, stored_levels
+        self._empty = _compress(np.zeros((TILE, TILE, *self._channels), np.uint8))
         self._made: dict[Place, bytes] = {}
 
     def _tile(self, level: int, row: int, column: int) -> bytes:
         if level < self._stored_levels:
-            return self._stored((level, row, column)) or _EMPTY
+            return self._stored((level, row, column)) or self._empty
         if (level, row, column) not in self._made:
             finer = self.read(Box(*(2 * TILE * edge for edge in (row, column, row + 1, column + 1))), level - 1)
             self._made[level, row, column] = _compress(finer[::2, ::2])
@@ -61,12 +66,23 @@ class Pyramid:
     def read(self, box: Box, level: int = 0) -> Array:
         """What lies past the mask's end is left off."""
         box = box.overlap(Box.whole(self._sizes[level]))
-        mask = np.empty(box.size, np.uint8)
+        mask = np.empty((*box.size, *self._channels), np.uint8)
         for block in blocks(self._sizes[level], (TILE, TILE), box):
             data = zlib.decompress(self._tile(level, block.top // TILE, block.left // TILE))
             part = block.overlap(box)
-            mask[part.within(box)] = np.frombuffer(data, np.uint8).reshape(TILE, TILE)[part.within(block)]
+            mask[part.within(box)] = np.frombuffer(data, np.uint8).reshape(TILE, TILE, *self._channels)[
+                part.within(block)
+            ]
         return mask
+
+    def sample(self, size: Size) -> Array:
+        """The whole mask at a small size."""
+        level = max(
+            at for at, found in enumerate(self._sizes) if not at or (found[0] >= size[0] and found[1] >= size[1])
+        )
+        mask = self.read(Box.whole(self._sizes[level]), level)
+        rows, columns = (np.arange(side) * stored // side for side, stored in zip(size, mask.shape, strict=False))
+        return np.asarray(mask[rows][:, columns])
 
     def _tiles(self, level: int) -> Iterator[bytes]:
         for block in blocks(self._sizes[level], (TILE, TILE)):
@@ -76,17 +92,18 @@ class Pyramid:
         """`colours` is uint8 (classes, 3), and `mpp` the height and width of a slide's pixel in micrometres."""
         colormap = np.zeros((3, 256), np.uint16)
         colormap[:, : len(colours)] = colours.T.astype(np.uint16) * 257
-        height, width = self._sizes[0]
+        (height, width), several = self._sizes[0], math.prod(self._channels) > 1
         with tifffile.TiffWriter(path, bigtiff=height * width > _CLASSIC_TIFF_PIXELS) as file:
             for level, size in enumerate(self._sizes):
                 file.write(
                     self._tiles(level),
-                    shape=size,
+                    shape=(*size, *self._channels) if several else size,
                     dtype=np.uint8,
                     tile=(TILE, TILE),
                     compression="zlib",
-                    photometric="palette",
-                    colormap=colormap,
+                    photometric="minisblack" if several else "palette",
+                    planarconfig="contig" if several else None,
+                    colormap=None if several else colormap,
                     subfiletype=1 if level else 0,
                     resolution=(1e4 / mpp[1] / 2**level, 1e4 / mpp[0] / 2**level) if mpp else None,
                     resolutionunit="centimeter" if mpp else None,

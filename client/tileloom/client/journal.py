@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from tileloom.client.cli.terminal import say
 from tileloom.core.outputs.locks import locked
 from tileloom.core.outputs.ownership import is_device
 from tileloom.wire.errors import InvalidSettings, TileloomError
@@ -23,6 +22,17 @@ def file_key(paths: Iterable[object]) -> bytes:
 class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._committed = database, time.monotonic()
+        self.resumed = 0
+        """How many results an earlier run left."""
+
+    @classmethod
+    def in_memory(cls) -> "Journal":
+        journal = cls(sqlite3.connect(":memory:"))
+        journal.start(None)
+        return journal
+
+    def close(self) -> None:
+        self._database.close()
 
     def get(self, key: bytes) -> bytes | None:
         row = self._database.execute("SELECT result FROM done WHERE key = ?", (key,)).fetchone()
@@ -42,7 +52,7 @@ class Journal:
         self._database.execute("CREATE TABLE IF NOT EXISTS done (key BLOB PRIMARY KEY, result BLOB)")
         signature = ascii(settings).encode()
         if self.get(b"settings") == signature:
-            say(f"Resuming after {self.count():,} finished parts")
+            self.resumed = self.count()
         else:
             self._database.execute("DELETE FROM done")
             self.put(b"settings", signature)
