@@ -12,6 +12,7 @@ import grpc
 
 from tileloom.client import calls, evaluation, local
 from tileloom.client.channel import Security, open_channel
+from tileloom.client.large import methods as large
 from tileloom.client.replicas import run_evaluation
 from tileloom.client.report.result import Report
 from tileloom.client.retry import Retry
@@ -54,6 +55,8 @@ class _Connection:
         self._security = Security(token, ca, cert, key)
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         check_count("connections", connections)
+        self.parallel = len(self._addresses) * connections
+        """How many servers or workers the calls may reach."""
         self._channels = [open_channel(self._grpc, self._addresses, self._security) for _ in range(connections)]
         self._stubs: Iterator[Any] = itertools.cycle(list(map(vision_pb2_grpc.VisionServiceStub, self._channels)))
         self._on_close: Callable[[], object] = lambda: None
@@ -155,6 +158,8 @@ class Client(_Connection):
     features = _blocking(calls.features)
     features_many = _blocking(calls.features_many)
     evaluate = _blocking_stream(evaluation.evaluate)
+    segment_large = large.segment_large
+    evaluate_large = large.evaluate_large
 
     def close(self) -> None:
         for channel in self._channels:
