@@ -6,6 +6,7 @@ from typing import Any
 from tileloom.client.comparison.differences import class_metric, gain
 from tileloom.client.report import names
 from tileloom.client.report.gates import Offer
+from tileloom.client.report.page import short_path
 from tileloom.client.report.summary import Block
 from tileloom.core.metrics.report import MAIN_METRICS
 from tileloom.wire.errors import listing
@@ -28,6 +29,8 @@ def verdict(name: str, entry: Data) -> str:
 
 
 def cells(entry: Data, name: str) -> list[str]:
+    if name in ("missed", "spurious"):
+        return [f"{entry['a']:,.0f}", f"{entry['b']:,.0f}", f"{entry['difference']:+,.0f}", "", "", ""]
     interval = " to ".join(map(_signed, entry["interval"] or ()))
     p = "" if entry["p"] is None else "<0.001" if entry["p"] < 0.001 else f"{entry['p']:.3f}"
     return [
@@ -78,7 +81,7 @@ def summarize(data: Data) -> Iterator[Block]:
             yield f"{len(rows) - len(moved):,} more lost less, or did not move; --out and --json give them all."
     if data["broken"]:
         yield ""
-        yield f"Broken: {listing((entry['item'] for entry in data['broken']), 5)}"
+        yield f"Broken: {listing((short_path(entry['item']) for entry in data['broken']), 5)}"
 
 
 def as_figures(scope: Data) -> Data:

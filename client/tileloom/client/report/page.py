@@ -28,6 +28,11 @@ def _data_url(image: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
+def short_path(item: str) -> str:
+    """A page is for sending on, so it leaves out where the files lie."""
+    return "/".join(path_parts(item)[-2:])
+
+
 def _setting(value: Any, name: str) -> str:
     if name in ("tile", "stride") and isinstance(value, list):
         return " \N{MULTIPLICATION SIGN} ".join(map(str, value))
@@ -78,8 +83,7 @@ def render(template: str, data: Data, **values: Any) -> str:
         "setting": _setting,
         "data_url": _data_url,
         "in_order": lambda panels: {name.capitalize(): panels[name] for name in _PANELS if name in panels},
-        # The page is for sending on, so it leaves out where the files lie.
-        "short_path": lambda item: "/".join(path_parts(item)[-2:]),
+        "short_path": short_path,
     }
     several = data["task"] == "segment" and len(data["labels"]) > 2
     return environment.get_template(template).render(
@@ -118,6 +122,8 @@ def render_page(data: Data, pictures: list[Thumbnail], unscored: list[Thumbnail]
         data,
         title="Cross-validation" if len(data["folds"]) > 1 else names.TITLES[data["task"]],
         binary=names.is_binary(data),
+        background=names.background(data),
+        extras=names.EXTRAS,
         headlines=names.headlines(data),
         metrics=names.shown_metrics(data),
         classes=classes,

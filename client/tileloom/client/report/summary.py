@@ -26,7 +26,9 @@ def _limited(header: list[str], rows: list[list[str]], what: str) -> Iterator[Bl
 
 def _classes(data: Data) -> Iterator[Block]:
     keys, entries = names.class_columns(data), names.shown_classes(data)
-    counts = ["items", "missed"] if names.segments(data["task"]) else ["support"]
+    counts = ["support"]
+    if names.segments(data["task"]):
+        counts, entries = ["items", "missed"], [entry for entry in entries if entry["label"] != names.background(data)]
     if len(entries) > _MOST_ROWS:
         entries.sort(key=lambda entry: entry[keys[0]] or 0)
     rows = [
@@ -48,6 +50,8 @@ def summarize(data: Data) -> Iterator[Block]:
         positive = f" (positive: {data['labels'][1]})" if names.is_binary(data) else ""
         ignored = f" (ignored: {data['settings']['ignore']})" if data["settings"]["ignore"] else ""
         yield f"{'Identities' if data['task'] == 'embed' else 'Classes'}: {listing(data['labels'])}{positive}{ignored}"
+    if data["task"] == "segment" and not names.is_binary(data):
+        yield f"Mean Dice takes {names.background(data)} as the background, and leaves it out."
     rows = [
         [names.name_of(key, data), names.figure(data["metrics"][key]), names.interval(data, key)]
         for key in names.shown_metrics(data)

@@ -30,7 +30,10 @@ def as_interval(bounds: Array) -> Interval:
 def estimate(table: ItemTable, classes: Classes, resampler: Resampler, areas: dict[str, Array]) -> Estimates:
     draws = table.draws(classes, resampler, areas)
     sets = occurs(draws.by_set).sum(axis=0)
-    overall = {name: percentile_interval(values, resampler.count) for name, values in draws.overall.items()}
+    centred = {
+        name: v if classes.binary or name in table.means else _centred(name, v) for name, v in draws.overall.items()
+    }
+    overall = {name: percentile_interval(values, resampler.count) for name, values in centred.items()}
     per_class = {name: percentile_interval(values, sets) for name, values in draws.per_class.items()}
     if not classes.segments:
         per_class |= class_intervals(draws.by_set, resampler.grouped)
@@ -43,6 +46,13 @@ def estimate(table: ItemTable, classes: Classes, resampler: Resampler, areas: di
         {name: as_interval(bounds) for name, bounds in overall.items()},
         _class_entries(table, classes, draws, per_class),
     )
+
+
+def _centred(name: str, draws: Array) -> Array:
+    """Small classes drop out of a resample, which shifts a mean over classes. Only the resamples' spread is wanted."""
+    defined = draws[1:][~np.isnan(draws[1:])]
+    shifted = draws + (draws[0] - np.median(defined) if len(defined) else 0)
+    return np.asarray(np.clip(shifted, -1 if name == "mcc" else 0, np.inf if name in ("hd95", "assd") else 1))
 
 
 def _shares_of_items(

@@ -34,7 +34,7 @@ MAIN_METRICS = {
 """What slices are ranked by."""
 _MOST_CLASSES_IN_MATRIX = 1000
 _MOST_CONFUSED = 100
-_MOST_STORED_SCORES = 2**22
+_MOST_STORED_SCORES = 2**21
 
 
 @dataclass(frozen=True)
