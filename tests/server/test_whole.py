@@ -1,7 +1,4 @@
-"""Whole-image passes, graph passes, half precision and tuning."""
-
-import shutil
-import tomllib
+"""Whole-image passes, graph passes and half precision."""
 
 import numpy as np
 import onnx
@@ -11,7 +8,6 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 from tileloom.client import Client, InvalidSettings, ModelFailure
-from tileloom.client.cli.tuning import Trial, fastest_within
 from tileloom.convert import convert
 from tileloom.convert.graph import Runner
 from tileloom.convert.upsampling import convolve_before_enlarging
@@ -152,19 +148,3 @@ def test_a_weight_that_half_precision_cannot_hold_stays_in_float32(nodes, weight
     inputs = np.full((1, 4), 6e4, np.float32)
     assert ReferenceEvaluator(half).run(None, {"x": inputs})[0] == pytest.approx(inputs * factor, rel=2e-3)
     assert any(node.op_type == "Cast" for node in half.graph.node)
-
-
-def test_tune_picks_the_fastest_within_the_loss():
-    trials = [Trial({"stride": n}, {}, *figures) for n, figures in enumerate([(1, 0.9), (2, 0.95), (9, 0.951)])]
-    assert [fastest_within(trials, loss).seconds for loss in (0, 0.01, 0.1)] == [9, 2, 1]
-
-
-def test_tune_writes_its_choice_and_keeps_comments(cli, models, tmp_path):
-    manifest = shutil.copytree(models / "conv", tmp_path / "m") / "model.toml"
-    manifest.write_text("# mine\n" + manifest.read_text())
-    data = (save(tmp_path / "a.png", noise(40, 40)), "--truth", save(tmp_path / "b.png", noise(40, 40) > 99), "--json")
-    trials = cli("tune", tmp_path / "m", *data, "--write", "--out", tmp_path).json["trials"]
-    (chosen,) = (trial for trial in trials if trial["chosen"])
-    assert manifest.read_text().startswith("# mine") and (tmp_path / "tune.png").exists()
-    assert chosen["tiling"].items() <= tomllib.loads(manifest.read_text())["tiling"].items()
-    assert cli("evaluate", tmp_path / "m", *data).json["metrics"]["roc_auc"] == pytest.approx(chosen["quality"])

@@ -1,140 +1,157 @@
 """`tune`: the fastest settings that cost little quality, on the user's own images and hardware."""
 
-import shutil
 import tempfile
-from dataclasses import asdict, dataclass, field
+import tomllib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from tileloom.client.cli import extras
-from tileloom.client.cli.options import Device, Images, Json, Region, Target, Threshold
-from tileloom.client.cli.reporting import Ignore
-from tileloom.client.cli.terminal import print_json, print_table, progress, say
-from tileloom.wire.errors import InvalidInput, InvalidSettings, ModelFailure
+from tileloom.client.cli.evaluating import TruthOptions
+from tileloom.client.cli.options import Device, Force, Images, Json, Target, Threshold, read_labels
+from tileloom.client.cli.reporting import Ignore, LabelMapOption, ReportOptions, read_label_map
+from tileloom.client.cli.terminal import print_json, print_table, say, say_notes
+from tileloom.client.tuning.candidates import Setting, runtimes, tilings
+from tileloom.client.tuning.choice import Confirmation, Trial, acceptable, best, choose, split
+from tileloom.wire.errors import InvalidInput, InvalidSettings, TileloomError
 
 if TYPE_CHECKING:
-    from tileloom.client import Example
+    from tileloom.client import Example, ModelInfo
+    from tileloom.client.tuning.bench import Bench
 
-_NOISE = 1.03
-"""A change of runtime must be this much faster to count as faster."""
-
-
-@dataclass(frozen=True)
-class Trial:
-    tiling: dict[str, Any]
-    runtime: dict[str, Any] = field(default_factory=dict)
-    seconds: float = 0
-    """For each image."""
-    quality: float = 0
-
-    @property
-    def name(self) -> str:
-        chosen = {key: value for key, value in (self.tiling | self.runtime).items() if value not in (None, "none")}
-        return ", ".join("whole" if key == "whole" else f"{key} {value}" for key, value in chosen.items())
-
-    def tables(self) -> dict[str, dict[str, Any]]:
-        """Every key that `tune` decides, so that none is left from before."""
-        return {
-            "tiling": dict.fromkeys(("whole", "stride", "tta")) | self.tiling,
-            "runtime": dict.fromkeys(("batch", "precision", "channels_last")) | self.runtime,
-        }
+_Metric = Literal["roc_auc", "pr_auc", "f1", "iou", "mean_dice", "accuracy", "balanced_accuracy", "macro_f1"]
 
 
 @dataclass(frozen=True)
-class Bench:
-    """Tries settings on a copy of the model."""
+class Goal:
+    metric: Annotated[
+        _Metric | None,
+        Option(help="What quality means. Default: roc_auc; mean_dice for a 3-D model; accuracy for a classifier."),
+    ] = None
+    loss: Annotated[
+        float | None,
+        Option(min=0, help="How much of the best quality may be given up. Default: 0.0005; 0.01 for a classifier."),
+    ] = None
+    sample: Annotated[
+        int | None,
+        Option(min=1, help="How many images to choose on, and to confirm on. Default: 8; 200 for a classifier."),
+    ] = None
 
-    model: Path
-    examples: list["Example"]
-    device: str
-    metric: str
-    options: dict[str, Any]
-
-    def run(self, trial: Trial) -> Trial:
-        with tempfile.TemporaryDirectory(prefix="tileloom-") as scratch:
-            copy = Path(shutil.copytree(self.model, Path(scratch) / "model", copy_function=shutil.copyfile))
-            extras.server().update_manifest(copy, trial.tables())
-            with (
-                Target(device=self.device).connect(copy) as client,
-                progress(trial.name, len(self.examples)) as advance,
-            ):
-                if client.models()[0].device != "cpu":  # A GPU searches for kernels on each new shape.
-                    client.evaluate("model", self.examples[:1], **self.options)
-                report = client.evaluate("model", self.examples, on_item=lambda _: advance(), **self.options)
-        if report.failed:
-            kind = ModelFailure if trial.runtime else InvalidInput
-            raise kind(f"{report.failed[0]['item']}: {report.failed[0]['error']}")
-        quality = report.metrics[self.metric]
-        if quality is None:
-            raise InvalidInput(f"{self.metric} is undefined on these images")
-        return Trial(trial.tiling, trial.runtime, report.data["seconds"] / len(self.examples), quality)
+    def settle(self, info: "ModelInfo") -> tuple[str, float, int]:
+        if info.task.startswith("segment"):
+            metric, loss, sample = "mean_dice" if len(info.usual_tile) == 3 else "roc_auc", 0.0005, 8
+        else:
+            metric, loss, sample = "accuracy", 0.01, 200
+        return self.metric or metric, loss if self.loss is None else self.loss, self.sample or sample
 
 
-def _tilings(side: int, whole: bool) -> list[Trial]:
-    strides = [{"stride": stride} for stride in sorted({max(side // part, 1) for part in (1, 2, 4)}, reverse=True)]
-    base = {"whole": True} if whole else strides[0]
-    augmented = [base | {"tta": tta} for tta in ("flips", "d4")]
-    return [Trial(tiling) for tiling in (*([base] if whole else []), *augmented, *strides)]
+def _examples(info: "ModelInfo", images: list[str], given: TruthOptions, reading: ReportOptions) -> list["Example"]:
+    from tileloom.client.datasets.examples import labelled_set, segmentation_set
+
+    names = read_labels(given.labels)
+    labels = names or info.labels
+    if info.task.startswith("segment"):
+        masks = given.annotations(labels, info.task, reading)
+        data = segmentation_set(images, given.truth, given.region, channels=info.input_shape[-1], reading=masks)
+    elif info.task == "embed":
+        raise InvalidSettings(f"tune is for segmenters and classifiers, and the task of {info.name} is embed")
+    else:
+        given.refuse_region()
+        data = labelled_set(images, given.truth, labels, bool(names) or info.labelled, reading.ignore or [], info.task)
+    data = given.complete(data, "image", reading)
+    say_notes(data.notes)
+    for position, example in enumerate(data.examples):
+        if example.error:
+            raise InvalidInput(f"{example.describe(position)}: {example.error}")
+    return data.examples
 
 
-def _runtimes(tiling: dict[str, Any], on_gpu: bool) -> list[Trial]:
-    batches = () if tiling.get("whole") else (64, 256, 1024) if on_gpu else (1, 4, 64)
-    runtimes: list[dict[str, Any]] = [{"batch": batch} for batch in batches]
-    if on_gpu:  # The CPU has no float16 kernels, and picks its own layout.
-        halves = [runtime | {"precision": "fp16"} for runtime in ({}, *runtimes)]
-        runtimes += [{"channels_last": True}, *halves, *(half | {"channels_last": True} for half in halves)]
-    return [Trial(tiling, runtime) for runtime in runtimes]
+def _try(bench: "Bench", settings: Iterable[Setting]) -> list[Trial]:
+    trials = []
+    for setting in settings:
+        try:
+            trials.append(bench.run(setting))
+        except TileloomError as error:
+            say(f"note: {setting.name} does not work: {error}")
+    return trials
 
 
-def fastest_within(trials: list[Trial], loss: float) -> Trial:
-    floor = max(trial.quality for trial in trials) - loss
-    return min((t for t in trials if t.quality >= floor), key=lambda t: t.seconds * (_NOISE if t.runtime else 1))
+def _search(bench: "Bench", info: "ModelInfo", manifest: dict[str, Any], loss: float) -> list[Trial]:
+    """Tilings first, then runtimes under the fastest acceptable one."""
+    segments, on_gpu = info.task.startswith("segment"), info.device != "cpu"
+    first, *others = tilings(manifest, info.usual_tile, info.takes_whole) if segments else [Setting()]
+    trials = [bench.run(first), *_try(bench, others)]  # If the first fails, the fault is in the data.
+    good = [trial.setting for trial in acceptable(trials, loss)]
+    trials += _try(bench, runtimes(good[0], len(info.input_shape) - 1, on_gpu))
+    return trials
+
+
+def _describe(check: Confirmation, metric: str, loss: float, images: int) -> str:
+    interval = " ({:+.5f} to {:+.5f})".format(*check.interval) if check.interval else ""
+    verdict = {
+        "confirmed": "which is within the loss",
+        "unsettled": "which does not rule out a larger loss; a larger --sample may",
+        "rejected": "which is past the loss, so it is not chosen",
+    }[check.verdict(loss)]
+    change = f"changes {metric} by {check.difference:+.5f}{interval}"
+    return f"On {images:,} other images, '{check.name}' {change} from '{check.against}', {verdict}."
 
 
 def tune(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A segmentation model's folder.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="The folder of a segmenter or a classifier.")],
     images: Images,
-    truth: Annotated[str, Option(metavar="MASKS", help="The true masks. Keep your test set out of this.")],
-    region: Region = None,
-    metric: Annotated[Literal["roc_auc", "pr_auc", "f1", "iou"], Option(help="What quality means.")] = "roc_auc",
-    loss: Annotated[float, Option(min=0, help="How much of the best quality may be given up.")] = 0.0005,
-    sample: Annotated[int, Option(min=1, help="How many of the images to use, evenly spaced.")] = 8,
+    given: TruthOptions,
+    goal: Goal,
     write: Annotated[bool, Option("--write", help="Store the choice in the model's manifest.")] = False,
     out: Annotated[Path, Option(metavar="DIR", help="Where the plot goes.")] = Path("tileloom-tune"),
     threshold: Threshold = None,
     ignore: Ignore = None,
+    label_map: LabelMapOption = None,
     device: Device = "auto",
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Find the fastest tiling, batch size and precision within a stated loss of the best quality."""
-    from tileloom.client.datasets.examples import segmentation_set
-    from tileloom.client.report.plots import draw_tuning
+    from tileloom.client.tuning.bench import Bench
+    from tileloom.client.tuning.plot import draw_tuning
+    from tileloom.core.outputs import check_replaceable, writing
 
-    examples = segmentation_set(images, truth, region).examples
-    examples = [
-        examples[index * len(examples) // min(sample, len(examples))] for index in range(min(sample, len(examples)))
-    ]
     with Target(device=device).open_model(str(model)) as (_, info):
-        if info.task != "segment":
-            raise InvalidSettings(f"tune is for segmentation, and the task of {info.name} is {info.task}")
-    bench = Bench(model, examples, device, metric, {"threshold": threshold, "ignore": ignore})
-    trials = [bench.run(trial) for trial in _tilings(min(info.usual_tile), info.takes_whole)]
-    for trial in _runtimes(fastest_within(trials, loss).tiling, info.device != "cpu"):
-        try:
-            trials.append(bench.run(trial))
-        except (InvalidInput, ModelFailure) as error:
-            say(f"note: {trial.name} does not work: {error}")
-    chosen = fastest_within(trials, loss)
-    rows = [asdict(trial) | {"name": trial.name, "chosen": trial is chosen} for trial in trials]
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "tune.png").write_bytes(draw_tuning({"trials": rows, "metric": metric, "loss": loss}))
-    if write:
-        extras.server().update_manifest(model, chosen.tables())
+        metric, loss, sample = goal.settle(info)
+    examples = _examples(info, images, given, ReportOptions(ignore=ignore, label_map=label_map))
+    choosing, confirming = split(
+        examples, lambda example: None if example.group is None else str(example.group), sample
+    )
+    plot = out / "tune.png"
+    check_replaceable([plot], force)
+    options = {"threshold": threshold, "ignore": ignore, "label_map": read_label_map(label_map)}
+    options |= {"labels": read_labels(given.labels), "pictures": 0}
+    with tempfile.TemporaryDirectory(prefix="tileloom-") as scratch:
+        bench = Bench(model, Path(scratch), (choosing, confirming), device, metric, options)
+        trials = _search(bench, info, tomllib.loads((model / "model.toml").read_text("utf-8-sig")), loss)
+        chosen, checks = choose(trials, loss, bench.confirm if confirming else None)
+    target = model if write else None
+    if target:
+        extras.server().update_manifest(target, chosen.setting.tables())
+    rows = [
+        asdict(t.setting) | {"seconds": t.seconds, "quality": t.quality, "name": t.setting.name, "chosen": t is chosen}
+        for t in trials
+    ]
+    result = {"metric": metric, "loss": loss, "best": best(trials).quality, "images": len(choosing), "trials": rows}
+    result |= {"confirmations": [asdict(c) | {"verdict": c.verdict(loss)} for c in checks], "written": bool(target)}
+    with writing(out) as stage:
+        stage(plot).write_bytes(draw_tuning(result))
     if as_json:
-        print_json({"metric": metric, "loss": loss, "images": len(examples), "trials": rows, "written": write})
+        print_json(result | {"other_images": len(confirming)})
     else:
-        lines = [(t.name, f"{t.seconds:.3f}", f"{t.quality:.5f}", "chosen" * (t is chosen)) for t in trials]
-        print_table([("Setting", "Seconds an image", metric, ""), *sorted(lines, key=lambda line: float(line[1]))])
-    say(f"Plot: {out / 'tune.png'}\n{'Stored' if write else 'Add --write to store'}: {chosen.name}")
+        ranked = sorted(trials, key=lambda trial: trial.seconds)
+        lines = [(t.setting.name, f"{t.seconds:.3g}", f"{t.quality:.5f}", "chosen" * (t is chosen)) for t in ranked]
+        print_table([("Setting", "Seconds an image", metric, ""), *lines])
+    for check in checks:
+        say(_describe(check, metric, loss, len(confirming)))
+    if not confirming:
+        say("note: with fewer than four images or groups, none is left to confirm the choice on")
+    say(f"Plot: {plot}\n{f'Stored in {target}' if target else 'Add --write to store'}: {chosen.setting.name}")

@@ -1,0 +1,1 @@
+"""Finding the fastest settings that cost little quality, on the user's own images and hardware."""

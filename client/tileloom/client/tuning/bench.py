@@ -1,0 +1,61 @@
+"""Scoring and timing settings on copies of a model."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tileloom.client.cli import extras
+from tileloom.client.cli.terminal import progress
+from tileloom.client.clients import Client
+from tileloom.client.comparison.result import compare
+from tileloom.client.example import Example
+from tileloom.client.report.result import Report
+from tileloom.client.tuning.candidates import Setting
+from tileloom.client.tuning.choice import Confirmation, Trial
+from tileloom.wire.errors import InvalidInput
+
+
+class Bench:
+    def __init__(
+        self,
+        model: Path,
+        scratch: Path,
+        examples: tuple[Sequence[Example], Sequence[Example]],
+        device: str,
+        metric: str,
+        options: dict[str, Any],
+    ) -> None:
+        """`examples` are those to choose on, and those to confirm on. `options` go to `Client.evaluate`."""
+        self._float = Path(shutil.copytree(model, scratch / "float" / "model", copy_function=shutil.copyfile))
+        self._choosing, self._confirming = examples
+        self._device, self._metric, self._options = device, metric, options
+        self._confirmed: dict[str, Report] = {}
+
+    def _evaluate(self, setting: Setting, examples: Sequence[Example]) -> Report:
+        folder = self._float
+        extras.server().update_manifest(folder, setting.tables())
+        with Client.local(folder, device=self._device) as client, progress(setting.name, len(examples)) as advance:
+            # A first call is slow where a GPU searches for kernels, and beside a classifier's short calls.
+            if client.models()[0].device != "cpu" or not setting.tiling:
+                client.evaluate("model", examples[:1], **self._options)
+            report = client.evaluate("model", examples, on_item=lambda _: advance(), **self._options)
+        if report.failed:
+            raise InvalidInput(f"{report.failed[0]['item']}: {report.failed[0]['error']}")
+        return report
+
+    def run(self, setting: Setting) -> Trial:
+        report = self._evaluate(setting, self._choosing)
+        quality = report.metrics.get(self._metric)
+        if quality is None:
+            raise InvalidInput(f"{self._metric} is undefined on these images; choose another --metric")
+        return Trial(setting, report.data["seconds"] / len(self._choosing), quality)
+
+    def confirm(self, setting: Setting, best: Setting) -> Confirmation:
+        for each in (best, setting):
+            if each.name not in self._confirmed:
+                self._confirmed[each.name] = self._evaluate(each, self._confirming)
+        found = compare(self._confirmed[best.name], self._confirmed[setting.name]).metrics.get(self._metric)
+        if not found or found["difference"] is None:
+            raise InvalidInput(f"{self._metric} is undefined on the images to confirm on; choose another --metric")
+        return Confirmation(setting.name, best.name, found["difference"], found["interval"])
