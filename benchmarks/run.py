@@ -6,15 +6,17 @@ import tempfile
 from pathlib import Path
 
 import calls
+import device
 import scale
 import scoring
 import soak
 import tiles
+import volumes
 from harness import Run
 
 USUAL = [
-    *(tiles.overhead, tiles.peers, scoring.scoring, scoring.faces),
-    *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep),
+    *(device.host, tiles.overhead, tiles.peers, scoring.scoring, scoring.faces),
+    *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep, volumes.volumes, volumes.volume_memory),
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak)}
 

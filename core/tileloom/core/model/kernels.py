@@ -1,6 +1,6 @@
 """Kernels: small ONNX graphs that do the arithmetic around a network, on the same device.
 
-They use only operators that onnxruntime has for both the CPU and CUDA, and take inputs of any shape.
+They take inputs of any shape, and keep to plain operators in float32, which a GPU can run too.
 """
 
 from collections.abc import Mapping, Sequence

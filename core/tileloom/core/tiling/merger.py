@@ -1,6 +1,7 @@
 """Adding up boxes of values on a device, in memory that follows the front of the sweep and not the image."""
 
 import itertools
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
@@ -19,13 +20,10 @@ Grid = Sequence[Sequence[slice]]
 class TileMerger:
     """An image's sums, held in chunks. A chunk exists from the first box that falls on it until the last."""
 
-    def __init__(self, run: RunKernel, shape: Shape, chunk: Shape, expected: Sequence[Grid]) -> None:
-        """`expected` are the boxes that will be added, each once."""
-        self._run, self._chunk = run, chunk
-        self.ranges = [
-            [slice(start, min(start + side, length)) for start in range(0, length, side)]
-            for length, side in zip(shape, chunk, strict=True)
-        ]
+    def __init__(self, run: RunKernel, borders: Sequence[Sequence[int]], expected: Sequence[Grid]) -> None:
+        """`borders` run from 0 to each axis's length. `expected` are the boxes that will be added, each once."""
+        self._run, self._borders = run, borders
+        self.ranges = [list(itertools.starmap(slice, itertools.pairwise(axis))) for axis in borders]
         """The chunks, along each axis."""
         self._sums: dict[Shape, Any] = {}
         self._waiting = np.zeros([len(ranges) for ranges in self.ranges], np.int64)
@@ -33,8 +31,9 @@ class TileMerger:
             self._waiting += reduce(np.multiply.outer, itertools.starmap(self._count_overlaps, enumerate(grid)))
 
     def _overlapped(self, axis: int, pixels: slice) -> range:
-        start, stop = max(pixels.start, 0), min(pixels.stop, self.ranges[axis][-1].stop)
-        return range(start // self._chunk[axis], -(-stop // self._chunk[axis])) if start < stop else range(0)
+        borders = self._borders[axis]
+        start, stop = max(pixels.start, 0), min(pixels.stop, borders[-1])
+        return range(bisect_right(borders, start) - 1, bisect_left(borders, stop)) if start < stop else range(0)
 
     def _count_overlaps(self, axis: int, ranges: Sequence[slice]) -> Any:
         counts = np.zeros(len(self.ranges[axis]), np.int64)

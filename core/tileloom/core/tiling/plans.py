@@ -11,7 +11,7 @@ DEFAULT_TILE = (256, 256)
 _DEFAULT_VOLUME_TILE = (96, 96, 96)
 _WHOLE_SIDE = {2: 640, 3: 128}
 """By the number of axes: the largest tile of a whole-image pass, which bounds its memory."""
-_HALOS_IN_A_SIDE = {2: 5, 3: 3}
+_HALOS_IN_A_SIDE = {2: 5, 3: 4}
 """A wide halo makes that tile larger, so that most of the arithmetic is not spent on halos."""
 
 

@@ -29,7 +29,8 @@ class Resampler:
             for matrix, olds in zip(weights, chunks, strict=True)
         ]
         expected = [[new for pieces in axis.values() for new, _ in pieces] for axis in self._pieces]
-        self._merger = TileMerger(run, tuple(matrix.shape[0] for matrix in weights), (side,) * len(weights), [expected])
+        borders = [[*range(0, matrix.shape[0], side), matrix.shape[0]] for matrix in weights]
+        self._merger = TileMerger(run, borders, [expected])
 
     def add(self, box: Box, values: Any | None) -> Iterator[tuple[Box, Any | None]]:
         """As `TileMerger.add`, but the chunks that it yields lie on the new grid."""

@@ -16,12 +16,12 @@ from tileloom.core.tiling.blocks import Block, Box, Span, split_grid, sweep, swe
 from tileloom.core.tiling.grid import TileGrid
 from tileloom.core.tiling.kernels import Outputs
 from tileloom.core.tiling.merger import TileMerger
-from tileloom.core.tiling.plans import round_up
 from tileloom.core.tiling.resampling import Resampler
 from tileloom.core.transforms.inverse import Inverse
 from tileloom.core.types import Array
 
 _FOLDING_COPIES = 4
+_CHEAP_SIDE = 96
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,18 @@ class Network:
     """The scale and the offset, for each channel, that turn pixels into its input."""
 
 
-def _chunk_side(span: Span) -> int:
-    """A whole number of the blocks' steps, so that most borders agree, and at least half a block."""
-    extent, following = span.covered.stop - span.covered.start, span.axis.starts[span.tiles.stop :]
-    if not len(following):
-        return span.axis.length if 2 * extent > span.axis.length else extent
-    step = int(following[0] - span.starts[0])
-    return round_up(-(-extent // 2), step)
+def _chunk_borders(spans: Sequence[Span], axes: int) -> list[int]:
+    """Where the sums are cut along an axis: where blocks start and end, so that few chunks are only partly covered.
+
+    Each chunk that a block falls on costs a run, so none is much shorter than a block, or in 2-D shorter than is cheap.
+    """
+    length, extent = spans[0].axis.length, spans[0].covered.stop - spans[0].covered.start
+    least = max(extent // 4, min(2 * extent, _CHEAP_SIDE) if axes == 2 else 1)
+    borders = [0]
+    for edge in sorted(edge for span in spans for edge in (span.covered.start, span.covered.stop)):
+        if borders[-1] + least <= edge <= length - least:
+            borders.append(edge)
+    return [*borders, length]
 
 
 def tile_values(grid: TileGrid, network: Network) -> int:
@@ -50,11 +55,11 @@ def tile_values(grid: TileGrid, network: Network) -> int:
 
 def working_values(grids: Sequence[TileGrid], most_tiles: int, in_flight: int, network: Network) -> int:
     """About how many floats the device holds, apart from the network's own: the unfinished sums, and blocks in work."""
-    spans, channels = [axis[0] for axis in split_grid(grids[0], most_tiles)], network.outputs.kept + 1
-    shape = tuple(span.axis.length for span in spans)
-    extents = [span.covered.stop - span.covered.start for span in spans]
+    shape, channels = tuple(axis.length for axis in grids[0].axes), network.outputs.kept + 1
     slowest = sweep_order(shape)[0]
-    front = min(shape[slowest], extents[slowest] + _chunk_side(spans[slowest])) * math.prod(shape) // shape[slowest]
+    spans = split_grid(grids[0], most_tiles)[slowest]
+    depth = max(spans[0].covered.stop - spans[0].covered.start, *np.diff(_chunk_borders(spans, len(shape))).tolist())
+    front: int = min(shape[slowest], depth * (1 + (len(grids) > 1))) * math.prod(shape) // shape[slowest]
     tiles = min(most_tiles * in_flight, sum(grid.count for grid in grids))
     return front * channels + tiles * tile_values(grids[0], network)
 
@@ -76,8 +81,8 @@ class Tiler:
         self._spans = [split_grid(grid, most_tiles) for grid in grids]
         self._affine = [part.reshape(-1, *[1] * (pixels.ndim - 1)) for part in network.affine]
         boxes = [[[span.covered for span in spans] for spans in view] for view in self._spans]
-        chunk = tuple(_chunk_side(spans[0]) for spans in self._spans[0])
-        self._merger = TileMerger(run, pixels.shape[:-1], chunk, boxes)
+        borders = [_chunk_borders(spans, pixels.ndim - 1) for spans in self._spans[0]]
+        self._merger = TileMerger(run, borders, boxes)
         self._resampler = None
         if inverse and inverse.resamples:
             self._resampler = Resampler(run, self._merger.ranges, inverse, network.outputs.kept)

@@ -199,7 +199,16 @@ def _share_arena(gpu: int | None) -> None:
 @lru_cache(1024)
 def _kernel_session(gpu: int | None, kernel: Kernel) -> Any:
     """With one thread, since several blocks are in work at once."""
-    return Device(gpu).open_session(kernel.graph, threads=1)
+    device = Device(gpu)
+    session = device.open_session(kernel.graph, threads=1)
+    if left := device.nodes_on_cpu(session):
+        log.warning("these nodes of tileloom's own graphs run on the CPU, which is slower: %s", left)
+    return session
+
+
+@cache
+def _dtype_name(element_type: int) -> str:
+    return onnx.helper.tensor_dtype_to_np_dtype(element_type).name
 
 
 class DeviceArray:
@@ -211,7 +220,7 @@ class DeviceArray:
 
     @property
     def dtype(self) -> str:
-        return onnx.helper.tensor_dtype_to_np_dtype(self.value.element_type()).name
+        return _dtype_name(self.value.element_type())
 
     def __len__(self) -> int:
         return int(self.shape[0])

@@ -34,6 +34,8 @@ from tileloom.wire.settings import Tiling, check_count
 
 _turns = itertools.count()
 _MOST_BLOCKS_IN_FLIGHT = 8
+_BATCHES_OF_MEMORY = 24
+"""The blocks in work take at most as much memory as so many full batches."""
 _MOST_STEPS = 32
 _CLEANING_BYTES = 12
 """For each pixel, while the connected components of one class are numbered."""
@@ -111,11 +113,9 @@ class Segmenter:
         limits.check("tiles", sum(grid.count for grid in grids), what)
         return image
 
-    def _cost(self, image: LazyImage, scores: bool, in_flight: int) -> int:
+    def _cost(self, image: LazyImage, grids: list[TileGrid], scores: bool, in_flight: int) -> int:
         """About how many bytes the work needs at its peak, with so many blocks in work at once."""
-        limits, classes = self._engine.limits, self._outputs.kept
-        shape = self._preprocess.output_size(image.size, limits, image.geometry)
-        grids, area = self._grids(shape), math.prod(image.size)
+        limits, classes, area = self._engine.limits, self._outputs.kept, math.prod(image.size)
         what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
         limits.check("values", max(area * scores, math.prod(grids[0].tile)) * classes, what)
         decoding = self._preprocess.host_bytes(image)
@@ -127,14 +127,23 @@ class Segmenter:
         # Decoding is over before the first tile is cut, and at most half of what it took is kept.
         return max(decoding, decoding // 2 + result + blending + network)
 
+    def _budget(self, image: LazyImage, scores: bool) -> tuple[int, int]:
+        """How many blocks to have in work at once, and the cost of that.
+
+        The device runs one block while others are cut and folded, unless that takes too much memory.
+        """
+        engine = self._engine
+        grids = self._grids(self._preprocess.output_size(image.size, engine.limits, image.geometry))
+        block_bytes = 4 * self._block_tiles(grids) * tile_values(grids[0], self._network)
+        fitting = _BATCHES_OF_MEMORY * engine.devices[0].batch_bytes // block_bytes
+        in_flight = max(min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT, fitting), 1)
+        cost = self._cost(image, grids, scores, in_flight)
+        return (in_flight, cost) if cost <= engine.limits.memory // 2 else (1, self._cost(image, grids, scores, 1))
+
     async def run(self, image: LazyImage, region: ImageData | None, scores: bool, extra_bytes: int = 0) -> Segmented:
         """With `scores`, the probabilities leave the device too. `extra_bytes` are reserved for the caller."""
         engine = self._engine
-        # The device runs one block while others are cut and folded, unless memory is too short for that.
-        in_flight = min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT)
-        cost = self._cost(image, scores, in_flight)
-        if cost > engine.limits.memory // 2:
-            in_flight, cost = 1, self._cost(image, scores, 1)
+        in_flight, cost = self._budget(image, scores)
         async with working(engine, cost + extra_bytes):
             prepared = await engine.offload(self._prepare, image, region)
             canvas, tiles = await self._run_tiles(prepared, scores, in_flight)
