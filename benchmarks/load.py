@@ -127,7 +127,7 @@ def uploads(address, sizes=((8, 100_000_000), (2, 300_000_000))):
     return outcomes
 
 
-LOADS = [huge_tiles, many_classes, timeouts, slow_readers, ready_masks, uploads]
+LOADS = [huge_tiles, many_classes, timeouts, slow_readers, ready_masks]
 
 
 def megabytes(child, field):
@@ -167,7 +167,7 @@ def describe(outcomes):
     return ", ".join(f"{count} {name}" for name, count in Counter(outcomes).items())
 
 
-def bounded(run, loads=LOADS):
+def bounded(run, loads=(*LOADS, uploads)):
     """how far each load makes a server with --max-memory at 500 MB grow"""
     models = write_models(run)
     for side, mode in ((7000, "RGB"), (4000, "RGB"), (7000, "L")):

@@ -57,8 +57,8 @@ class Uploads:
             nonlocal before, timer, refusal
             resident = self._process.memory_info().rss
             if not before:
-                before = resident
                 self._watched.append(timeout)
+            before = min(before or resident, resident)  # Memory that other calls give back must not hide the growth.
             oldest = self._watched[0] is timeout
             free = max(admission.total - admission.used, admission.total // 8)
             room = free if oldest else free // 8
