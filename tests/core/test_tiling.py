@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tileloom.core.decision import Rule
 from tileloom.core.model.manifest import Input
 from tileloom.core.tiling.canvas import Canvas
 from tileloom.core.tiling.grid import plan_tiles
@@ -28,7 +29,7 @@ def blend(image, plan, network, most_tiles=5, region=None, channels=1, kind="pro
     affine = np.ones(1, np.float32), np.zeros(1, np.float32)
     described = Network(Input(name="x", layout=layout, channels=image.shape[-1]), outputs, affine)
     tiler = Tiler(run, described, image, plan_tiles(image.shape[:-1], plan), most_tiles)
-    canvas = Canvas(run, image.shape[:-1], outputs, False, 0.5, True)
+    canvas = Canvas(run, image.shape[:-1], outputs, Rule(False, channels, None), True)
     for block in tiler.blocks():
         indices, sums = block.tile_indices(region), None
         if indices is None or len(indices):

@@ -7,8 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tileloom.client import AsyncClient, InvalidInput, InvalidSettings, ModelFailure, NotFound
-from toys import encode, noise, normal, save
+from tileloom.client import (
+    AsyncClient,
+    Client,
+    Geometry,
+    InvalidInput,
+    InvalidSettings,
+    ModelFailure,
+    NotFound,
+    SpatialImage,
+)
+from tileloom.server import embedded
+from toys import encode, graph, make_model, noise, normal, save
 
 
 @st.composite
@@ -149,3 +159,35 @@ def test_a_reply_past_4_mib_works_by_default(client):
 def test_errors_name_their_cause(client, model, options, error, message):
     with pytest.raises(error, match=message):
         client.segment(model, encode(np.zeros((8, 9), np.uint8)), **options)
+
+
+def test_overlapping_classes_keep_their_own_sigmoids(tmp_path):
+    logits = graph(
+        "(float[N,1,H,W] x) => (float[N,3,H,W] y) { y = Conv(x, w, b) }",
+        w=np.full((3, 1, 1, 1), 10.0),
+        b=[-2.0, -5, -8],
+    )
+    make_model(tmp_path / "m", logits, "segment-multilabel", tile=8)
+    image = noise(13, 21)
+    with embedded(tmp_path / "m") as address, Client(address) as client:
+        result = client.segment("m", image, probabilities=True, tta="d4")
+    expected = 1 / (1 + np.exp([2, 5, 8] - 10 * (image[..., None] / 255)))
+    np.testing.assert_allclose(result.probabilities, expected, atol=1e-5)
+    np.testing.assert_array_equal(result.mask, result.probabilities >= 0.5)
+
+
+def test_a_2d_model_runs_over_a_volume_slice_by_slice(client):
+    volume = noise(20, 18, 5)
+    image = SpatialImage(volume, Geometry((1.0, 1.0, 3.0), "mm"))
+    found = client.segment("conv", image, tta="d4", probabilities=True).probabilities
+    slices = [client.segment("conv", volume[..., z].T, tta="d4", probabilities=True).probabilities for z in range(5)]
+    np.testing.assert_allclose(found, np.transpose(slices, (2, 1, 0, 3)), atol=1e-6)
+
+
+def test_small_components_are_removed_and_the_largest_is_kept(client):
+    image = np.zeros((20, 20), np.uint8)
+    image[1, 1] = image[5:7, 5:7] = image[10:15, 10:15] = 255
+    sizes = [
+        client.segment("identity", image, **options).mask.sum() for options in ({}, {"min_size": 2}, {"largest": True})
+    ]
+    assert sizes == [30, 29, 25]

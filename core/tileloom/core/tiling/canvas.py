@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tileloom.core.decision import Rule
 from tileloom.core.model.kernels import RunKernel
 from tileloom.core.model.tensors import check_finite
 from tileloom.core.tiling import kernels
@@ -14,12 +15,10 @@ from tileloom.core.types import Shape
 
 
 class Canvas:
-    def __init__(
-        self, run: RunKernel, shape: Shape, outputs: Outputs, multilabel: bool, threshold: float, with_scores: bool
-    ) -> None:
-        self._run, self._kernel = run, kernels.decide(outputs, multilabel, with_scores)
-        self._threshold = np.array(threshold, np.float32)
-        self.mask = np.zeros((outputs.channels if multilabel else 1, *shape), np.uint8)
+    def __init__(self, run: RunKernel, shape: Shape, outputs: Outputs, rule: Rule, with_scores: bool) -> None:
+        self._run, self._kernel = run, kernels.decide(outputs, rule.multilabel, with_scores)
+        self._threshold = np.array(0.5 if rule.threshold is None else rule.threshold, np.float32)
+        self.mask = np.zeros((outputs.channels if rule.multilabel else 1, *shape), np.uint8)
         self.scores = np.zeros((outputs.kept, *shape), np.float32) if with_scores else None
         self._confidence, self._pixels = 0.0, 0
 

@@ -84,11 +84,22 @@ def _swap(shape: Shape) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2])
 
 
+def _count_starts(length: int, tile: int, stride: int) -> int:
+    return 1 + -(-max(length - tile, 0) // stride)
+
+
+def count_tiles(shape: Shape, plan: Plan) -> int:
+    """About how many tiles all views have, at no cost however many they are."""
+    slices, in_plane = shape[: -len(plan.tile)], shape[-len(plan.tile) :]
+    views = len(tta_transforms(plan)[: plan.views])
+    return views * math.prod(slices) * math.prod(map(_count_starts, in_plane, plan.tile, plan.stride))
+
+
 def _tile_starts(length: int, tile: int, stride: int, plan: Plan) -> Array:
     if length < tile and plan.preset:  # Both tools pad a small image on both sides.
         return np.array([-((tile - length) // 2)])
     last = max(length - tile, 0)
-    count = 1 + -(-last // stride)
+    count = _count_starts(length, tile, stride)
     if plan.preset == "nnunet":
         return np.round(last / max(count - 1, 1) * np.arange(count)).astype(int)
     starts = np.arange(count) * stride

@@ -16,13 +16,13 @@ from tileloom.core.io.files import describe
 from tileloom.core.io.masks import Mask, read_mask
 from tileloom.core.model.kernels import Kernel
 from tileloom.core.model.manifest import build_manifest
-from tileloom.core.model.tensors import check_maps, input_shape
+from tileloom.core.model.tensors import check_maps
 from tileloom.core.tiling.blocks import Block
 from tileloom.core.tiling.canvas import Canvas
-from tileloom.core.tiling.grid import TileGrid, plan_tiles
+from tileloom.core.tiling.grid import count_tiles, plan_tiles
 from tileloom.core.tiling.kernels import Outputs
 from tileloom.core.tiling.plans import format_shape, plan_tiling
-from tileloom.core.tiling.tiler import Network, Tiler, tile_values, working_values
+from tileloom.core.tiling.tiler import Network, Tiler
 from tileloom.core.transforms.inverse import Inverse
 from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.types import Array, Geometry, ImageData, Shape
@@ -30,12 +30,10 @@ from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.memory import reply_bytes, working
+from tileloom.server.tasks.sizing import Sizing
 from tileloom.wire.settings import Tiling, check_count
 
 _turns = itertools.count()
-_MOST_BLOCKS_IN_FLIGHT = 8
-_BATCHES_OF_MEMORY = 24
-"""The blocks in work take at most as much memory as so many full batches."""
 _MOST_STEPS = 32
 _CLEANING_BYTES = 12
 """For each pixel, while the connected components of one class are numbered."""
@@ -91,54 +89,33 @@ class Segmenter:
         self._outputs = Outputs.of(manifest, blends_logits=bool(self.plan.preset))
         self._network = Network(manifest.input, self._outputs, self._preprocess.affine)
 
-    def _grids(self, shape: Shape, region: Array | None = None) -> list[TileGrid]:
+    def _size(self, shape: Shape, region: Array | None = None) -> Sizing:
         plan = self.plan if len(shape) == len(self.plan.tile) else self.plan.over_slices()
-        return plan_tiles(shape, plan, self._engine.devices[0].pads_batches, region)
+        grids = plan_tiles(shape, plan, self._engine.devices[0].pads_batches, region)
+        return Sizing(self._model.session, self._network, grids)
 
-    def _tile_shape(self, grid: TileGrid) -> Shape:
-        return input_shape(self._network.input, grid.input_tile[-self._network.input.axes :])
-
-    def _block_tiles(self, grids: list[TileGrid]) -> int:
-        """A batch, unless on a CPU the blending of so many tiles would not stay in the cache."""
-        device, batch = self._engine.devices[0], self._model.session.batch_sizes(self._tile_shape(grids[0]))[-1]
-        fitting = max(device.batch_bytes // (4 * tile_values(grids[0], self._network)), 1)
-        return batch if device.pads_batches or self._network.input.batch else min(batch, fitting)
+    def _shape_for(self, image: LazyImage) -> Shape:
+        return self._preprocess.output_size(image.size, self._engine.limits, image.geometry)
 
     def open(self, data: ImageData) -> LazyImage:
         """Refuse, from its header alone, an image that would be too much work. This blocks."""
         limits = self._engine.limits
         image = LazyImage(data, limits, self._network.input.axes)
-        grids = self._grids(self._preprocess.output_size(image.size, limits, image.geometry))
         what = f"the image ({describe(image.size)}) at stride {format_shape(self.plan.stride)}"
-        limits.check("tiles", sum(grid.count for grid in grids), what)
+        limits.check("tiles", count_tiles(self._shape_for(image), self.plan), what)
         return image
 
-    def _cost(self, image: LazyImage, grids: list[TileGrid], scores: bool, in_flight: int) -> int:
-        """About how many bytes the work needs at its peak, with so many blocks in work at once."""
-        limits, classes, area = self._engine.limits, self._outputs.kept, math.prod(image.size)
-        what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
-        limits.check("values", max(area * scores, math.prod(grids[0].tile)) * classes, what)
-        decoding = self._preprocess.host_bytes(image)
-        result = area * ((classes if self.rule.multilabel else 1) + 4 * classes * scores)
-        result += area * _CLEANING_BYTES * bool(self._options.min_size or self._options.largest)
-        tiles = min(self._block_tiles(grids), grids[0].count)
-        blending = 4 * working_values(grids, tiles, in_flight, self._network) * (self._engine.devices[0].gpu is None)
-        network = self._model.session.run_bytes(self._tile_shape(grids[0]), tiles)
-        # Decoding is over before the first tile is cut, and at most half of what it took is kept.
-        return max(decoding, decoding // 2 + result + blending + network)
-
     def _budget(self, image: LazyImage, scores: bool) -> tuple[int, int]:
-        """How many blocks to have in work at once, and the cost of that.
-
-        The device runs one block while others are cut and folded, unless that takes too much memory.
-        """
-        engine = self._engine
-        grids = self._grids(self._preprocess.output_size(image.size, engine.limits, image.geometry))
-        block_bytes = 4 * self._block_tiles(grids) * tile_values(grids[0], self._network)
-        fitting = _BATCHES_OF_MEMORY * engine.devices[0].batch_bytes // block_bytes
-        in_flight = max(min(engine.cores + 1, _MOST_BLOCKS_IN_FLIGHT, fitting), 1)
-        cost = self._cost(image, grids, scores, in_flight)
-        return (in_flight, cost) if cost <= engine.limits.memory // 2 else (1, self._cost(image, grids, scores, 1))
+        """How many blocks to have in work at once, and about how many bytes the work then needs at its peak."""
+        limits, classes, area = self._engine.limits, self._outputs.kept, math.prod(image.size)
+        sizing, decoding = self._size(self._shape_for(image)), self._preprocess.host_bytes(image)
+        what = f"the image ({describe(image.size)}) with {self.rule.classes} classes"
+        limits.check("values", max(area * classes * scores, sizing.tile_scores), what)
+        # Decoding is over before the first tile is cut, and at most half of what it took is kept.
+        held = decoding // 2 + area * ((classes if self.rule.multilabel else 1) + 4 * classes * scores)
+        held += area * _CLEANING_BYTES * bool(self._options.min_size or self._options.largest)
+        in_flight = sizing.in_flight(self._engine.cores, limits.memory / 2 - held)
+        return in_flight, max(decoding, held + sizing.host_bytes(in_flight))
 
     async def run(self, image: LazyImage, region: ImageData | None, scores: bool, extra_bytes: int = 0) -> Segmented:
         """With `scores`, the probabilities leave the device too. `extra_bytes` are reserved for the caller."""
@@ -146,7 +123,8 @@ class Segmenter:
         in_flight, cost = self._budget(image, scores)
         async with working(engine, cost + extra_bytes):
             prepared = await engine.offload(self._prepare, image, region)
-            canvas, tiles = await self._run_tiles(prepared, scores, in_flight)
+            tiler, canvas, full = await engine.offload(self._lay_out, prepared, scores)
+            tiles = await self._run_blocks(tiler, canvas, prepared.wanted, in_flight, full)
             mask, found = await engine.offload(self._finish, canvas, prepared)
         return Segmented(mask, found, prepared.region, image.geometry, tiles, canvas.confidence)
 
@@ -158,26 +136,28 @@ class Segmenter:
             mask = read_mask(region, "region", 2, self._engine.limits, image.size, geometry=image.geometry)
             return PreparedImage(pixels, inverse, mask, inverse.needed(mask.ids.view(bool)))
 
-    async def _run_tiles(self, image: PreparedImage, scores: bool, in_flight: int) -> tuple[Canvas, int]:
-        engine, model = self._engine, self._model
-        device = engine.devices[next(_turns) % len(engine.devices)]  # An image's sums stay on one device.
-        device_seconds = engine.metrics.stage_seconds(model.name, "model")
+    def _lay_out(self, image: PreparedImage, scores: bool) -> tuple[Tiler, Canvas, bool]:
+        """Also says whether the image takes more than one batch."""
+        devices, seconds = self._engine.devices, self._engine.metrics.stage_seconds(self._model.name, "model")
+        device = devices[next(_turns) % len(devices)]  # An image's sums stay on one device.
 
         def run_kernel(kernel: Kernel, /, *inputs: Any) -> list[Any]:
             started = time.perf_counter()
             outputs = device.run_kernel(kernel, *inputs)
-            device_seconds.observe(time.perf_counter() - started)
+            seconds.observe(time.perf_counter() - started)
             return outputs
 
-        grids = await engine.offload(self._grids, image.pixels.shape[:-1], image.wanted)
-        batch = self._block_tiles(grids)
-        tiler = Tiler(run_kernel, self._network, image.pixels, grids, batch, image.inverse)
-        threshold = 0.5 if self.rule.threshold is None else self.rule.threshold
-        canvas = Canvas(run_kernel, image.inverse.covered_size, self._outputs, self.rule.multilabel, threshold, scores)
-        full, tiles = sum(grid.count for grid in grids) > batch, 0
+        sizing = self._size(image.pixels.shape[:-1], image.wanted)
+        tiler = Tiler(run_kernel, self._network, image.pixels, sizing.grids, sizing.block_tiles, image.inverse)
+        canvas = Canvas(run_kernel, image.inverse.covered_size, self._outputs, self.rule, scores)
+        return tiler, canvas, sizing.tiles > sizing.block_tiles
+
+    async def _run_blocks(self, tiler: Tiler, canvas: Canvas, wanted: Array | None, in_flight: int, full: bool) -> int:
+        """Draw the whole canvas. Returns the number of tiles that were run."""
+        engine, model, tiles = self._engine, self._model, 0
 
         def cut(block: Block) -> tuple[Array | None, Any]:
-            indices = block.tile_indices(image.wanted)
+            indices = block.tile_indices(wanted)
             return indices, tiler.cut(block, indices) if indices is None or len(indices) else None
 
         async def run_block(block: Block) -> Any:
@@ -203,7 +183,7 @@ class Segmenter:
                 for block in itertools.islice(blocks, in_flight - len(running)):
                     running.append((block, asyncio.create_task(run_block(block))))
                 if not running:
-                    return canvas, tiles
+                    return tiles
                 await engine.offload(merge, running[0][0], await running[0][1])
                 running.popleft()
         finally:
