@@ -12,7 +12,6 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from tileloom.client.report import verification_plots
-from tileloom.client.report.names import NAMES
 from tileloom.wire.settings import UNKNOWN
 
 Data = dict[str, Any]
@@ -162,18 +161,3 @@ def draw_plots(data: Data) -> dict[str, bytes]:
         side = min(11, 3.5 + len(view["rows"]) / 6)
         plots["confusion"] = render(_confusion, view, (side + 1, side))
     return plots
-
-
-def _tuning(axes: Axes, data: Data) -> None:
-    for trial in data["trials"]:
-        marker, size = ("*", 16) if trial["chosen"] else ("o", 7)
-        axes.plot(trial["seconds"], trial["quality"], marker, markersize=size, label=trial["name"])
-    axes.axhline(max(trial["quality"] for trial in data["trials"]) - data["loss"], label="allowed loss", **_GUIDE)
-    axes.set(title="Quality against speed (star: chosen)", xlabel="Seconds an image", ylabel=NAMES[data["metric"]])
-    axes.set_xlim(left=0)
-    axes.ticklabel_format(useOffset=False)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-
-
-def draw_tuning(data: Data) -> bytes:
-    return render(_tuning, data, (8, 4.2))

@@ -17,9 +17,12 @@ _ROUNDING = 1e-12
 def binned_areas(negatives: Array, positives: Array, tied: Array | bool) -> dict[str, Array]:
     """The areas for counts of (..., bins), lowest score first. In a tied bin all scores are equal."""
     negatives, positives = negatives[..., ::-1], positives[..., ::-1]
-    tied = np.flip(tied)
-    tp, fp = np.cumsum(positives, axis=-1, dtype=float), np.cumsum(negatives, axis=-1, dtype=float)
     all_positives, all_negatives = positives.sum(axis=-1, dtype=float), negatives.sum(axis=-1, dtype=float)
+    # The areas are sums over the positives, so once the negatives are added up, the other bins can go.
+    kept = np.flatnonzero(positives.reshape(-1, positives.shape[-1]).any(axis=0))
+    fp = np.cumsum(negatives, axis=-1)[..., kept].astype(float)
+    negatives, positives = negatives[..., kept].astype(float), positives[..., kept].astype(float)
+    tied, tp = np.flip(tied)[kept] if np.ndim(tied) else np.array(tied), np.cumsum(positives, axis=-1)
     tp_before, fp_before = tp - positives, fp - negatives
 
     def precision(hits: Array, misses: Array) -> Array:

@@ -118,5 +118,8 @@ def _drawn_areas(keys: Array, negatives: Array, positives: Array, resampler: Res
     bins = len(edges) + 1
     cells = (resampler.sets[:, None] * bins + edges.searchsorted(keys, side="right")).ravel()
     tables = [np.bincount(cells, n.ravel(), resampler.count * bins).reshape(-1, bins) for n in (negatives, positives)]
-    filled = (tables[0] + tables[1]).any(axis=0)
-    return binned_areas(resampler.draw(tables[0][:, filled]), resampler.draw(tables[1][:, filled]), False)
+    # Neighbouring bins with no positives act as one. Of many classes, each has few positives and many such bins.
+    filled = tables[1].sum(axis=0) > 0
+    joined = np.add.reduceat(np.stack(tables, axis=1), np.flatnonzero(filled | np.append(True, filled[:-1])), axis=2)
+    drawn = resampler.draw(joined)
+    return binned_areas(drawn[:, 0], drawn[:, 1], False)
