@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 
 import numpy as np
 import pandas
@@ -10,6 +11,7 @@ import pytest
 from pytest import approx
 from sklearn import metrics as sk
 
+from processes import ROOT
 from tileloom.client import CrossValidation, Example, HeadSettings, InvalidInput, InvalidSettings, Report, score
 from tileloom.client.report import names
 from tileloom.client.report.gates import Offer, parse_gate
@@ -177,3 +179,10 @@ def test_a_mean_curve_has_the_area_that_is_printed_beside_it():
     assert np.trapezoid(curve["precision"], curve["recall"]) == approx(report["metrics"]["pr_auc"], abs=2e-3)
     assert 1 - np.trapezoid(curve["fpr"], curve["recall"]) == approx(report["metrics"]["roc_auc"], abs=2e-3)
     assert curve["roc_auc"] == approx(report["metrics"]["roc_auc"])
+
+
+@pytest.mark.parametrize("page", ["reports", "comparing"])
+def test_the_python_examples_run(page, capsys):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    exec(code, {})
+    assert {"reports": "0.875 1.0", "comparing": "'b': 1.0"}[page] in capsys.readouterr().out

@@ -8,11 +8,11 @@ from pytest import approx
 from scipy import stats
 from sklearn import metrics as sk
 
-from tileloom.client import Example, InvalidSettings
+from tileloom.client import Client, Example, InvalidSettings
 from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.histogram import Histogram
 from tileloom.core.metrics.masks import Curves
-from toys import encode, noise
+from toys import encode, graph, make_model, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TWO = {"task": "segment", "labels": ["no", "yes"]}
@@ -214,3 +214,25 @@ def test_many_classes_make_a_small_report(client):
     examples = [Example(prediction=row, label=n) for n, row in enumerate(scores)]
     report = client.evaluate(None, examples, task="classify", labels=labels).data
     assert report["confusion"] is None and len(report["confused"]) == 19 and len(str(report)) < 10**6
+
+
+def test_a_model_of_overlapping_classes_is_scored_as_it_segments(tmp_path):
+    sigmoids = graph("(float[N,2,H,W] x) => (float[N,2,H,W] y) { s = Sub(x, k) y = Sigmoid(s) }", k=0.5)
+    make_model(tmp_path / "m", sigmoids, "segment-multilabel", "raw", tile=16, labels=["a", "b"])
+    truth = noise(20, 24, 2) > 100
+    image = np.stack([truth[..., 0], truth[..., 1] & (np.arange(24) < 12)], axis=-1).astype(np.float32)
+    with Client.local(tmp_path / "m") as client:
+        report = client.evaluate("m", [Example(image, truth)], metrics="hd95", pictures=1)
+    recalls = [entry["recall"] for entry in report.data["per_class"]]
+    assert recalls == approx([1, image[..., 1].sum() / truth[..., 1].sum()])
+    assert "showing b" in report.save(tmp_path / "report").read_text()
+
+
+def test_small_components_are_removed_before_scoring(client):
+    truth = np.zeros((32, 32), np.uint8)
+    truth[4:12, 4:12] = 255
+    image = truth.copy()
+    image[20, 20] = 255
+    options = ({}, {"min_size": 2}, {"largest": True})
+    found = [client.evaluate("identity", [Example(image, truth)], **own).metrics["precision"] for own in options]
+    assert found == approx([64 / 65, 1, 1])
