@@ -16,6 +16,7 @@ from harness import Run
 
 USUAL = [
     *(device.host, tiles.overhead, tiles.peers, scoring.scoring, scoring.faces),
+    *(scoring.surfaces, scoring.classes, scoring.masks),
     *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep, volumes.volumes, volumes.volume_memory),
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak)}
