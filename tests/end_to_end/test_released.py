@@ -59,3 +59,9 @@ def test_features_are_made_again(cli):
     old, new = np.load("features.npz"), np.load("again.npz")
     assert new["paths"].tolist() == old["paths"].tolist()
     assert new["features"] == approx(old["features"], **SAME)
+
+
+def test_stored_reports_open_and_compare(cli, stored):
+    before, after = (read_report(stored, name)["metrics"]["f1"] for name in ("report", "report-whole"))
+    found = cli("compare", "report", "report-whole", "--json").json["metrics"]["f1"]
+    assert (found["a"], found["b"], found["difference"]) == approx((before, after, after - before), **SAME)
