@@ -113,7 +113,7 @@ class _Windows:
         self.levels = len(level_sizes(image.size)) if alone else (plan.side // TILE).bit_length()
         """How many levels of overviews a window has whole tiles of."""
         # One call runs while the next is on its way, and one more window is being read or compressed.
-        self.calls = 2 * len(client.address.split(","))
+        self.calls = 2 * client.parallel
         self._calling = threading.Semaphore(self.calls)
 
     def run(self, number: int, scores: _ScoreFile | None) -> tuple[int, dict[Place, bytes]]:
