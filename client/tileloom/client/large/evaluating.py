@@ -14,7 +14,7 @@ from PIL import Image
 
 from tileloom.client.datasets.mask_classes import MaskClasses
 from tileloom.client.example import Example
-from tileloom.client.large.image import LargeImage
+from tileloom.client.large.image import LargeImage, as_bitmap
 from tileloom.client.large.masks import thumbnail_size
 from tileloom.client.large.settings import WindowSettings
 from tileloom.client.report.result import Report
@@ -146,7 +146,7 @@ class LargeEvaluation:
         if truth.raster.palette is not None and values.dtype == np.uint8:
             mask = Image.fromarray(np.asarray(mask).reshape(outer.size))
             mask.putpalette(truth.raster.palette.tobytes())
-        return {"image": pixels, "truth": mask, "region": region}
+        return {"image": pixels, "truth": mask, "region": as_bitmap(region)}
 
     def collect(self, row: dict[str, Any]) -> None:
         """Lay a window's thumbnails in their place on its slide's."""

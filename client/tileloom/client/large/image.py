@@ -22,7 +22,7 @@ from tileloom.wire.errors import InvalidInput, InvalidSettings
 from tileloom.wire.geometry import Geometry, SpatialImage
 from tileloom.wire.settings import Tiling
 
-_WINDOW_BYTES = 3 * 4096**2
+_WINDOW_BYTES = 3 * 3072**2
 """Of the stored values that one call answers for. Tiles on a border run twice, so large windows waste least."""
 _SCORE_BYTES = 2**27
 _MOST_ENLARGEMENT = 4
@@ -39,6 +39,11 @@ def _factors(raster: Raster, settings: WindowSettings, info: ModelInfo) -> tuple
             "state it with --source-mpp, or choose a scale with --downsample"
         )
     return wanted / raster.spacing[0], wanted / raster.spacing[1]
+
+
+def as_bitmap(region: Array) -> bytes:
+    """A PBM file, in which 1 is black. It takes an eighth of the array's bytes."""
+    return b"P4 %d %d\n" % region.shape[::-1] + np.packbits(~region, axis=1).tobytes()
 
 
 class LargeImage:
@@ -101,7 +106,8 @@ class LargeImage:
     def _usual_side(self, scores: bool) -> int:
         pixels = _WINDOW_BYTES // max(self.raster.channels * self.raster.dtype.itemsize, 3)
         pixels = min(pixels, _SCORE_BYTES // (4 * len(self._info.labels))) if scores else pixels
-        return max(1 << math.isqrt(pixels).bit_length() - 1, SMALLEST_WINDOW)
+        side = math.isqrt(pixels)
+        return side // 1024 * 1024 or max(side // SMALLEST_WINDOW, 1) * SMALLEST_WINDOW
 
     def _blocks(self) -> Iterator[Array]:
         return (self.read(block).values for block in blocks(self.size, (1024, 1024)))
@@ -122,7 +128,7 @@ class LargeImage:
             parts = [region.read(box).values[..., :3].any(axis=2) for region in self._regions]
         return np.logical_and.reduce(parts) if parts else None
 
-    def window(self, core: Box, outer: Box) -> tuple[SpatialImage, Array | None] | None:
+    def window(self, core: Box, outer: Box, mark_core: bool = True) -> tuple[SpatialImage, Array | None] | None:
         """The outer box's pixels, and which of them to answer for. None if the core holds nothing to run."""
         inside = self.region(core)
         if inside is not None and not inside.any():
@@ -133,7 +139,7 @@ class LargeImage:
             if not inside.any():
                 return None
         image = SpatialImage(values, Geometry(self.spacing, self.raster.unit) if self.spacing else Geometry())
-        if inside is None and core == outer:
+        if inside is None and (core == outer or not mark_core):
             return image, None
         region = np.zeros(outer.size, bool)
         region[core.within(outer)] = True if inside is None else inside
@@ -148,5 +154,7 @@ class LargeImage:
 class WindowPlan:
     def __init__(self, size: Size, side: int, context: Context | None, tiling: Tiling, steps: tuple[str, ...]) -> None:
         self.side, self.tiling, self.steps = side, tiling, steps
+        self.tight = bool(context and context.tight)
+        """A window has no tile that misses its core, so it needs no region to skip those."""
         self.windows = [(core, context.around(core, size) if context else core) for core in blocks(size, (side, side))]
         """Each window's core, which it answers for, and its outer box, which it sends."""

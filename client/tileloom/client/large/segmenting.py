@@ -3,7 +3,6 @@
 import io
 import math
 import shutil
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tileloom.client.journal import Journal, file_key, open_journal
-from tileloom.client.large.image import LargeImage, WindowPlan
+from tileloom.client.large.image import LargeImage, WindowPlan, as_bitmap
 from tileloom.client.large.settings import whole_mask_option
 from tileloom.client.results import ModelInfo
 from tileloom.core.io import render
@@ -32,6 +31,8 @@ Progress = Callable[[int, int], None]
 """Gets the number of windows that are done, and their total."""
 
 _OVERLAY_SIDE = 2048
+_WINDOWS_FOR_A_SERVER = 2
+"""One runs while the other is read, sent or compressed."""
 
 
 class _ScoreFile:
@@ -110,26 +111,23 @@ class _Windows:
         self._client, self._info, self._image, self._plan = client, info, image, plan
         self._options: dict[str, Any] = options | vars(plan.tiling) | {"preprocess": plan.steps}
         alone = len(plan.windows) == 1
-        self.levels = len(level_sizes(image.size)) if alone else (plan.side // TILE).bit_length()
+        self.levels = len(level_sizes(image.size)) if alone else math.gcd(plan.side // TILE, 2**16).bit_length()
         """How many levels of overviews a window has whole tiles of."""
-        # One call runs while the next is on its way, and one more window is being read or compressed.
-        self.calls = 2 * client.parallel
-        self._calling = threading.Semaphore(self.calls)
 
     def run(self, number: int, scores: _ScoreFile | None) -> tuple[int, dict[Place, bytes]]:
         """How many tiles the model ran, and the mask as compressed tiles."""
         core, outer = self._plan.windows[number]
-        window = self._image.window(core, outer)
+        window = self._image.window(core, outer, mark_core=not self._plan.tight)
         if window is None:
             if scores:
                 background = np.arange(len(self._info.labels)) == (0 if self._info.task == "segment" else -1)
                 scores.write(core, np.broadcast_to(background, (*core.size, len(background))))
             return 0, {}
-        with self._calling:
-            result = self._client.segment(
-                self._info.name, window[0], region=window[1], probabilities=bool(scores), **self._options
-            )
+        pixels, region = window[0], None if window[1] is None else as_bitmap(window[1])
         del window
+        result = self._client.segment(
+            self._info.name, pixels, region=region, probabilities=bool(scores), **self._options
+        )
         if result.version != self._info.version:
             raise Unavailable(f"the model changed from version {self._info.version} during the run; run it again")
         if scores and result.probabilities is not None:
@@ -174,7 +172,9 @@ def segment_windows(
         scores = _ScoreFile(spool, (*image.size, len(info.labels))) if probabilities else None
         stack.callback(lambda: None if done and total > 1 and scores else spool.unlink(missing_ok=True))
         left = [number for number in range(total) if number not in done]
-        for number, (tiles, parts) in _in_flight(lambda n: windows.run(n, scores), left, windows.calls + 1):
+        for number, (tiles, parts) in _in_flight(
+            lambda n: windows.run(n, scores), left, _WINDOWS_FOR_A_SERVER * client.parallel
+        ):
             for place, data in parts.items():
                 journal.put(_key(place), data)
             journal.put(b"%d" % number, b"%d" % tiles)

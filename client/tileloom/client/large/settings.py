@@ -21,7 +21,7 @@ class WindowSettings:
     tissue: bool = False
     """Leave out a slide's empty glass."""
     window: int | None = None
-    """The side of the part that one call answers for: 256, 512, 1024 and so on. Default: as large as is cheap."""
+    """The side of the part that one call answers for, a multiple of 256. Default: up to 3072."""
 
     def __post_init__(self) -> None:
         for name in ("mpp", "source_mpp", "downsample"):
@@ -29,8 +29,8 @@ class WindowSettings:
                 raise InvalidSettings(f"--{name.replace('_', '-')} must be above 0; got {value}")
         if self.mpp and self.downsample:
             raise InvalidSettings("--mpp and --downsample both choose the resolution; give one")
-        if self.window is not None and (self.window < SMALLEST_WINDOW or self.window.bit_count() != 1):
-            raise InvalidSettings(f"--window is a power of two, from {SMALLEST_WINDOW}; got {self.window}")
+        if self.window is not None and (self.window < SMALLEST_WINDOW or self.window % SMALLEST_WINDOW):
+            raise InvalidSettings(f"--window is a multiple of {SMALLEST_WINDOW}; got {self.window}")
 
     def refuse_for_picture(self) -> None:
         """An ordinary picture has no stated pixel size, and is sent whole."""
