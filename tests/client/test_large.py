@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from processes import eventually, served
 from tileloom.client import Client, Example, InvalidSettings
 from tileloom.client.large.context import Context
-from tileloom.client.large.methods import evaluate_large, segment_large
 from tileloom.core.io.rasters.base import Box
 from tileloom.core.tiling.grid import plan_tiles
 from tileloom.core.tiling.plans import Plan
@@ -83,7 +83,7 @@ def test_windows_give_the_whole_images_result(networks, tmp_path, model, tiling)
     pixels = noise(70, 555, 3) // 2 + np.linspace(0, 100, 555, dtype=np.uint8)[:, None]
     pixels = pixels.swapaxes(0, 1) if len(tiling) % 2 else pixels
     slide = write_slide(tmp_path / "slide.ome.tif", pixels)
-    segment_large(networks, model, slide, tmp_path / "m.tif", probabilities=tmp_path / "p.npy", window=256, **tiling)
+    networks.segment_large(model, slide, tmp_path / "m.tif", probabilities=tmp_path / "p.npy", window=256, **tiling)
     scores = np.load(tmp_path / "p.npy")
     np.testing.assert_allclose(
         scores, networks.segment(model, pixels, probabilities=True, **tiling).probabilities, atol=1e-5
@@ -114,8 +114,8 @@ def test_a_window_has_the_whole_images_tiles_on_its_core(data, length, tile, edg
 def test_what_needs_the_whole_image_is_refused_by_name(networks, tmp_path, model, options, name):
     slide = write_slide(tmp_path / "slide.ome.tif", noise(300, 300, 3))
     with pytest.raises(InvalidSettings, match=name):
-        segment_large(networks, model, slide, tmp_path / "m.tif", window=256, **options)
-    assert segment_large(networks, model, slide, tmp_path / "m.tif", **options).size == (300, 300)
+        networks.segment_large(model, slide, tmp_path / "m.tif", window=256, **options)
+    assert networks.segment_large(model, slide, tmp_path / "m.tif", **options).size == (300, 300)
 
 
 def test_a_slide_runs_at_the_wanted_resolution(run):
@@ -178,7 +178,7 @@ def test_a_slide_is_one_item(run, client):
     assert [row["item"] for row in report["per_item"]] == ["a.ome.tif"]
     assert (report["confusion"], report["metrics"]) == (whole.data["confusion"], pytest.approx(whole.metrics))
     assert "--metrics" in run(*call, "--metrics", "hd95", status=2).err
-    pictures = evaluate_large(client, "identity", [Example("a.ome.tif", "a_mask.png")], window=256, pictures=2).pictures
+    pictures = client.evaluate_large("identity", [Example("a.ome.tif", "a_mask.png")], window=256, pictures=2).pictures
     assert [picture.row["item"].split(" x ")[0] for picture in pictures] == ["a.ome.tif", *["a.ome.tif, at"] * 2]
 
 
@@ -190,8 +190,26 @@ def test_an_interrupted_slide_resumes(client, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        segment_large(client, "identity", slide, tmp_path / "m.tif", window=256, progress=stop)
-    segment_large(client, "identity", slide, tmp_path / "m.tif", window=256, progress=lambda *step: calls.append(step))
+        client.segment_large("identity", slide, tmp_path / "m.tif", window=256, progress=stop)
+    client.segment_large("identity", slide, tmp_path / "m.tif", window=256, progress=lambda *step: calls.append(step))
     assert calls == [(done, 12) for done in range(8, 13)]
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "m.tif"), noise(700, 1000) > 127)
     assert not list(tmp_path.glob("*.resume"))
+
+
+def test_a_slide_is_spread_over_replicas_and_outlives_one(models, tmp_path):
+    slide = write_slide(tmp_path / "slide.ome.tif", noise(1000, 2000))
+    with (
+        served(models / "identity", tmp_path / "a.log") as first,
+        served(models / "identity", tmp_path / "b.log") as second,
+    ):
+
+        def kill(done, total):
+            if done == 12:
+                assert first.metric("tiles_total") and second.metric("tiles_total")
+                first.process.kill()
+
+        with Client(f"{first.address},{second.address}") as both:
+            eventually(lambda: both.models() and first.metric("requests_total") and second.metric("requests_total"))
+            both.segment_large("identity", slide, tmp_path / "m.tif", window=256, tile=64, progress=kill)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "m.tif"), noise(1000, 2000) > 127)
