@@ -9,6 +9,7 @@ import calls
 import device
 import scale
 import scoring
+import slides
 import soak
 import tiles
 import volumes
@@ -18,11 +19,14 @@ USUAL = [
     *(device.host, tiles.overhead, tiles.peers, scoring.scoring, scoring.faces),
     *(scoring.surfaces, scoring.classes, scoring.masks),
     *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep, volumes.volumes, volumes.volume_memory),
+    slides.slide_rate,
 ]
-ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak)}
+ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak, slides.slide_memory)}
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but soak")
+parser.add_argument(
+    "names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but soak and slide_memory"
+)
 parser.add_argument("--data", type=Path, default=os.environ.get("TILELOOM_DATA"), help="default: TILELOOM_DATA")
 parser.add_argument("--device", default="cpu", choices=["cpu", "cuda:0"])
 parser.add_argument("--minutes", type=float, default=10, help="of the soak")

@@ -22,13 +22,13 @@ def write_slide(path, side):
     return path
 
 
-def slide_rate(run, side=12_000):
+def slide_rate(run, side=6144):
     """Megapixels a second in windows, file to file, beside one call for the whole image."""
     slide = write_slide(run.scratch / "rate.tif", side)
-    for name, widths in (("a 1x1 convolution", ()), ("one 3x3 convolution", (8,))):
+    for name, widths in (("a 1x1 convolution", ()), ("two 3x3 convolutions of 16 channels", (16, 16))):
         model = run.network(f"slide-{len(widths)}", "segment", 256, widths, 2)
         with Client.local(model, device=run.device) as client:
-            client.segment(model.name, np.zeros((4096, 4096, 3), np.uint8), **TILING)
+            client.segment(model.name, np.zeros((1024, 1024, 3), np.uint8), **TILING)
             whole, _ = timed(client.segment, model.name, slide, **TILING)
             windows, _ = timed(client.segment_large, model.name, slide, run.scratch / "mask.tif", **TILING)
         show(f"{name}, whole", side**2 / 1e6 / whole, "Mpx/s")
@@ -40,7 +40,8 @@ def slide_memory(run, sides=(15_811, 50_000)):
     model, peaks = run.network("slide", "segment", 256, (), 2), []
     for side in sides:
         slide = write_slide(run.scratch / "slide.tif", side)
-        seconds, peak = command("segment", model, slide, "--out", run.scratch / "masks", "--device", run.device)
+        options = ("--stride", 256, "--out", run.scratch / "masks", "--device", run.device)
+        seconds, peak = command("segment", model, slide, *options)
         peaks.append(peak)
         show(f"{side:,} x {side:,}: peak memory", peak, "MB", the_smaller=peak / peaks[0])
         show(f"{side:,} x {side:,}: rate", side**2 / 1e6 / seconds, "Mpx/s")
