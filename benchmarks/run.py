@@ -6,9 +6,11 @@ import tempfile
 from pathlib import Path
 
 import calls
+import decoding
 import device
 import scale
 import scoring
+import slide_peers
 import slides
 import soak
 import tiles
@@ -20,6 +22,7 @@ USUAL = [
     *(scoring.surfaces, scoring.classes, scoring.masks),
     *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep, volumes.volumes, volumes.volume_memory),
     slides.slide_rate,
+    *(decoding.decoding, slide_peers.slide_peers),
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak, slides.slide_memory)}
 
