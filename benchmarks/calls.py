@@ -81,7 +81,7 @@ def photograph(run):
     return min((run.data / "cats_dogs/test_set/cats").iterdir())
 
 
-def calls(run, rounds=5, seconds=1):
+def calls(run, rounds=5, seconds=0.8):
     """a 50x50 CNN, from one load generator: one call at a time, then 32 callers"""
     picture = Image.open(photograph(run)).resize((50, 50))
     picture.save(jpeg := run.scratch / "small.jpg")
@@ -98,9 +98,12 @@ def calls(run, rounds=5, seconds=1):
                 targets.setdefault((name, "tensor"), []).append(Target(*peer, INFER, tensor))
                 if name == "Triton":
                     targets.setdefault((name, "JPEG"), []).append(Target(*peer, INFER, encoded))
-        ours = servers.enter_context(serving(run, run.cnn))
-        targets["tileloom", "tensor"] = [Target(*ours, INFER, tensor)]
-        targets["tileloom", "JPEG"] = [Target(*ours, CLASSIFY, classify_request(jpeg))]
+        workers = max(psutil.cpu_count() // 2, 2)
+        for name, count in ((f"tileloom --workers {workers}", workers), ("tileloom", 1)):
+            ours = servers.enter_context(serving(run, run.cnn, "--workers", count))
+            connections = 1 if count == 1 else 4 * count
+            targets[name, "tensor"] = [Target(*ours, INFER, tensor, connections)]
+            targets[name, "JPEG"] = [Target(*ours, CLASSIFY, classify_request(jpeg), connections)]
         time.sleep(4)  # The peers listen before their model is loaded.
         everyone = [target for variants in targets.values() for target in variants]
         for target in everyone:
@@ -124,7 +127,7 @@ def calls(run, rounds=5, seconds=1):
 
 
 def lock(run, seconds=4):
-    """how long a call holds Python's global lock, as py-spy samples it, and what --workers gives"""
+    """how long a call holds Python's global lock, as py-spy samples it"""
     rate = 200
     for count in (1, 32):
         with serving(run, run.cnn) as (address, server):
@@ -141,12 +144,6 @@ def lock(run, seconds=4):
         each = held * elapsed / (answered * count)
         show(f"{count} to a call: a photograph holds the lock for", 1e6 * each, "us", its_CPU_time=held / cpu)
         show("  which caps one process at", 1 / each, "a second")
-    for workers in (1, max(psutil.cpu_count() // 2, 2)):
-        with serving(run, run.cnn, "--workers", workers) as (address, server):
-            target = Target(address, server, CLASSIFY, classify_request(photograph(run)), connections=32)
-            time.sleep(2)  # The first worker listens before the others.
-            target.measure(2)
-        show(f"--workers {workers}", target.rates[0], "calls/s")
 
 
 def startup(run):

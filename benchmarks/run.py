@@ -8,6 +8,7 @@ from pathlib import Path
 import calls
 import decoding
 import device
+import load
 import scale
 import scoring
 import slide_peers
@@ -23,12 +24,13 @@ USUAL = [
     *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep, volumes.volumes, volumes.volume_memory),
     slides.slide_rate,
     *(decoding.decoding, slide_peers.slide_peers),
+    *(load.bounded, load.event_loop, load.fairness),
 ]
-ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, soak.soak, slides.slide_memory)}
+ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, calls.lock, soak.soak, slides.slide_memory)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
-    "names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but soak and slide_memory"
+    "names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but lock, soak and slide_memory"
 )
 parser.add_argument("--data", type=Path, default=os.environ.get("TILELOOM_DATA"), help="default: TILELOOM_DATA")
 parser.add_argument("--device", default="cpu", choices=["cpu", "cuda:0"])

@@ -314,6 +314,7 @@ def test_an_interrupted_run_resumes(cli, models, tmp_path, monkeypatch, command,
     assert contents(tmp_path / "resumed") == contents(tmp_path / "clean")
 
 
+@pytest.mark.slow
 def test_a_short_soak(tmp_path):
     outcomes, _, _, _ = run_soak(Run(None, "cpu", tmp_path, minutes=0.1))
     assert not [outcome for outcome in outcomes if outcome.startswith("WRONG")]
