@@ -149,6 +149,7 @@ sys.addaudithook(spy)
     "entry",
     [
         "import tileloom.server",
+        "import tileloom.convert",
         "from tileloom.client.cli import app; app(['models', 'none'], standalone_mode=False)",
     ],
 )

@@ -46,11 +46,13 @@ def test_workers_share_a_port_metrics_and_limits_and_are_replaced(models, tmp_pa
         assert server.process.wait(60) == 0 and not any(worker.is_running() for worker in last)
 
 
+@pytest.mark.slow
 def test_a_failed_start_gives_its_cause_once(tmp_path):
     ran = start(str(tmp_path), "--listen=127.0.0.1:0")
     assert ran.returncode == 2 and ran.stderr.count("holds no model.toml") == 1
 
 
+@pytest.mark.slow
 def test_workers_stop_when_their_supervisor_is_killed(tmp_path):
     with served(None, tmp_path / "log", "--workers", 2) as server:
         orphans = workers(server)
