@@ -76,6 +76,14 @@ def test_uploads_of_unknown_size_are_refused_once_the_server_grows(server, monke
         assert {first.code(), second.code()} == {grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.OUT_OF_RANGE}
 
 
+@pytest.mark.parametrize("size", [None, 1000])
+def test_an_upload_that_never_ends_gives_up_its_place(server, monkeypatch, size):
+    monkeypatch.setattr("tileloom.server.rpc.uploads._UPLOAD_IDLES", 0.001)
+    with withheld(server, size) as call:
+        assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED and "--max-idle" in call.details()
+        eventually(lambda: server.calls.used == server.admission.used == 0)
+
+
 def test_a_request_that_can_never_fit_is_past_a_limit(server):
     with pytest.raises(LimitExceeded, match="--max-memory"):
         server.client.segment("identity", bytes(MEMORY // 3 + 1))

@@ -8,10 +8,12 @@ import psutil
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, overloaded
 from tileloom.server.scheduling.heap import trim_heap
-from tileloom.wire.errors import InvalidInput, TileloomError
+from tileloom.wire.errors import DeadlineExceeded, InvalidInput, TileloomError
 from tileloom.wire.status import SIZE_KEY
 
 _WATCH_SECONDS = 0.02
+_UPLOAD_IDLES = 10
+"""An upload's progress cannot be seen, so all of it may take so many times `limits.idle`."""
 
 
 def largest_request(limits: Limits) -> int:
@@ -27,15 +29,20 @@ class Uploads:
         self._process = psutil.Process()
 
     async def receive(self, context: Any, reservation: Reservation) -> bytes:
+        seconds = _UPLOAD_IDLES * self._limits.idle
         stated = next((value for key, value in context.invocation_metadata() if key == SIZE_KEY), "")
-        if stated.isdecimal() and len(stated) < 20:
+        if weighed := stated.isdecimal() and len(stated) < 20:
             self._limits.check("bytes", int(stated), "the request")
             await reservation.grow(REQUEST_COPIES * int(stated))
-            resume = reservation.wait_for_caller()
-            data = await context.read()
-            resume()
-        else:
-            data = await self._read_watched(context)
+        try:
+            if weighed:
+                resume = reservation.wait_for_caller()
+                data = await asyncio.wait_for(context.read(), seconds)
+                resume()
+            else:
+                data = await self._read_watched(context, seconds)
+        except TimeoutError:
+            raise DeadlineExceeded(f"the request took over {seconds} s to arrive; see --max-idle") from None
         if not isinstance(data, bytes):
             raise InvalidInput("the call ended without a whole request")
         reservation.request = REQUEST_COPIES * len(data)
@@ -46,10 +53,10 @@ class Uploads:
         await reservation.grow(reservation.request)
         return data
 
-    async def _read_watched(self, context: Any) -> Any:
+    async def _read_watched(self, context: Any, seconds: float) -> Any:
         """Give up on a long upload if the process grows by more than is free meanwhile. The oldest goes last."""
         loop, admission = asyncio.get_running_loop(), self._admission
-        refusal: TileloomError = overloaded("memory")
+        refusal: TileloomError | None = None
         before = 0
         timer: asyncio.TimerHandle
 
@@ -58,6 +65,7 @@ class Uploads:
             resident = self._process.memory_info().rss
             if not before:
                 self._watched.append(timeout)
+                timeout.reschedule(loop.time() + seconds)
             before = min(before or resident, resident)  # Memory that other calls give back must not hide the growth.
             oldest = self._watched[0] is timeout
             free = max(admission.total - admission.used, admission.total // 8)
@@ -65,16 +73,18 @@ class Uploads:
             if resident - before <= room:
                 timer = loop.call_later(_WATCH_SECONDS, watch)
                 return
+            refusal = overloaded("memory")
             if oldest and not admission.used:
                 refusal = self._limits.exceeded("memory", "the request needs more memory than the server has")
-            timeout.reschedule(loop.time())
+            if not timeout.expired():
+                timeout.reschedule(loop.time())
 
         timer = loop.call_later(_WATCH_SECONDS, watch)
         try:
             async with asyncio.timeout(None) as timeout:
                 return await context.read()
-        except TimeoutError:
-            raise refusal from None
+        except TimeoutError as late:
+            raise refusal or late from None
         finally:
             timer.cancel()
             if before:
