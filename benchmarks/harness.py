@@ -23,9 +23,10 @@ TILELOOM = [sys.executable, "-m", "tileloom.client.cli"]
 PEERS = {
     "torch": ["torch==2.13.0", "monai", "torchmetrics", "scikit-learn", "h5py"],
     "keras": ["tensorflow==2.20.*"],
-    "triton": ["nvidia-pytriton", "onnxruntime"],
+    "triton": ["nvidia-pytriton", "onnxruntime", "opencv-python-headless"],
     "mlserver": ["mlserver", "onnxruntime"],
     "opencv": ["opencv-contrib-python-headless", "scikit-learn"],
+    "slides": ["tiatoolbox==2.1.3", "monai", "onnx"],
 }
 
 

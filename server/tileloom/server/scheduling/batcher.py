@@ -1,6 +1,6 @@
 """Forms batches from all callers' inputs, and runs them.
 
-An idle device runs a request at once; batches form from whatever queues while it is busy.
+An idle device runs a lone request at once; batches form from whatever queues while it is busy.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.device import Device, DeviceArray, Tensor, concatenate
 from tileloom.server.runtime.session import PLAIN, Route, Session
 from tileloom.server.scheduling.admission import pin
+from tileloom.server.scheduling.gathering import Gatherer
 
 _BACKGROUND_SHARE = 0.2
 """Of a device's time, for evaluations, while live calls would take it all."""
@@ -71,6 +72,7 @@ class Batcher:
         self._metrics, self._devices = metrics, devices
         self._queues: dict[_Kind, _Queue] = {}
         self._changed = threading.Condition()
+        self._gatherer = Gatherer(self._wake)
         self._closed = False
         self._owed = 0.0
         """The seconds of device time that evaluations have earned by waiting for live calls."""
@@ -93,8 +95,15 @@ class Batcher:
         kind = _Kind(session, route, inputs.shape[1:], inputs.dtype, device)
         with self._changed:
             self._queues.setdefault(kind, {}).setdefault(caller, deque()).append(job)
-            self._changed.notify_all()
+        if device:
+            self._wake()
+        else:
+            self._gatherer.add(len(inputs), job.future)
         return job.future
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
     def depth(self) -> int:
         with self._changed:
