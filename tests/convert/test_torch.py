@@ -14,7 +14,7 @@ from tileloom.convert.parity import noise_image
 from tileloom.convert.readers.source import ReadOptions, import_torch
 from tileloom.convert.readers.torch_builders import timm_steps
 from tileloom.convert.readers.torch_weights import find_weights, load_weights
-from tileloom.core.io.decode import Pixels
+from tileloom.core.io.source import Pixels
 from tileloom.core.transforms.preprocess import Preprocessor
 from tileloom.server import embedded
 from toys import noise, save
@@ -229,7 +229,7 @@ def checkpoint(tmp_path):
 def test_a_transformers_folder_brings_its_steps_and_labels(checkpoint, tmp_path):
     done = convert(f"hf:{checkpoint}", tmp_path / "m", task="classify")
     assert done.manifest.labels == ("crane (0)", "bee, honeybee", "crane (2)")
-    assert done.manifest.preprocess[:2] == ("resize-short=36:bicubic", "crop=32x32:floor")
+    assert done.manifest.preprocess[:2] == ("resize-short=36:bicubic-torch", "crop=32x32:floor")
     assert done.files.own_pipeline and done.files.difference < 1e-3
 
 

@@ -41,7 +41,7 @@ class Conversion:
 
 def split_steps(preprocess: str | Sequence[str]) -> list[str]:
     steps = preprocess.split(",") if isinstance(preprocess, str) else preprocess
-    return [step.strip().lower() for step in steps]
+    return [step.strip() for step in steps]
 
 
 @contextmanager

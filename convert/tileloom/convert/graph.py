@@ -73,8 +73,10 @@ class Runner:
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Or one session would slow the next.
         options.add_session_config_entry("session.x64quantprecision", "1")  # Or 8-bit weights saturate without VNNI.
+        options.enable_mem_pattern = False  # Planning pays only over many runs, and doubles the memory of a few.
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # Runs each Shape node at once.
         self.input = model.graph.input[0].name
         self._scratch = tempfile.TemporaryDirectory() if weight_bytes(model) > LARGEST_INLINE_BYTES else None
         graph = save_graph(model, Path(self._scratch.name)) if self._scratch else model.SerializeToString()

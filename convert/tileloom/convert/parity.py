@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 
 from tileloom.convert.graph import Runner
-from tileloom.core.io.decode import Pixels
+from tileloom.core.io.source import Pixels
 from tileloom.core.model.manifest import Input
 from tileloom.core.model.tensors import to_input, with_batch_axis
 from tileloom.core.transforms.preprocess import Preprocessor
-from tileloom.core.transforms.steps import resize
+from tileloom.core.transforms.resizing import resize
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput
 

@@ -16,7 +16,7 @@ from tileloom.core.io.decode import LazyImage
 from tileloom.core.limits import Limits
 from tileloom.core.model.manifest import Manifest
 from tileloom.core.model.tensors import activate, to_input
-from tileloom.core.transforms.steps import resize
+from tileloom.core.transforms.resizing import resize
 from tileloom.core.types import Array, Shape
 from tileloom.wire.errors import InvalidInput, InvalidSettings
 

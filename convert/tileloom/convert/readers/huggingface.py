@@ -10,6 +10,7 @@ from tileloom.convert.readers.source import ReadOptions, Source, import_extra, i
 from tileloom.convert.readers.torch_models import read_module
 from tileloom.convert.readers.torch_weights import find_weights, load_weights
 from tileloom.core.transforms.preprocess import fixed_size, parse_steps
+from tileloom.core.transforms.torch_resize import TORCH_METHODS
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 
 _METHODS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
@@ -92,6 +93,8 @@ def processor_steps(processor: Any) -> list[str]:
     settings = processor.to_dict()
     size, crop = settings.get("size") or {}, settings.get("crop_size") if settings.get("do_center_crop") else None
     steps, method = [], _METHODS.get(settings.get("resample"), "bilinear")
+    if f"{method}-torch" in TORCH_METHODS and getattr(processor, "backend", None) == "torchvision":
+        method += "-torch"
     if settings.get("do_resize") and (side := size.get("shortest_edge")):
         if settings.get("crop_pct") and side >= 384:  # ConvNeXt's processor, which ResNet's checkpoints use too.
             steps = [f"resize={side}x{side}:{method}"]
