@@ -9,6 +9,7 @@ import calls
 import decoding
 import device
 import load
+import quantizing
 import scale
 import scoring
 import slide_peers
@@ -25,6 +26,7 @@ USUAL = [
     slides.slide_rate,
     *(decoding.decoding, slide_peers.slide_peers),
     *(load.bounded, load.event_loop, load.fairness),
+    *(quantizing.int8_tiles, quantizing.int8_folder),
 ]
 ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, calls.lock, soak.soak, slides.slide_memory)}
 

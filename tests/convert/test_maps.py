@@ -53,3 +53,13 @@ def test_the_up_sampling_rewrite_follows_a_rule_and_no_clock(tmp_path, monkeypat
         assert (
             "ConvTranspose" in {n.op_type for n in onnx.load(tmp_path / name / "model.onnx").graph.node}
         ) == rewritten
+
+
+@pytest.mark.parametrize(("slopes", "operator"), [([0.2], "LeakyRelu"), ([[[0.2]], [[0.3]]], "PRelu")])
+def test_a_prelu_with_one_slope_becomes_a_leaky_relu(tmp_path, slopes, operator):
+    text = "(float[N,1,8,8] x) => (float[N,2,8,8] y) { z = Conv(x, w) s = Identity(slopes) y = PRelu(z, s) }"
+    model = graph(text, w=np.reshape([-1.0, 2], (2, 1, 1, 1)), slopes=slopes)
+    make_model(tmp_path / "m", model, "segment")
+    stored, batch = onnx.load(tmp_path / "m/model.onnx"), normal(1, 1, 8, 8)
+    assert stored.graph.node[-1].op_type == operator
+    np.testing.assert_allclose(Runner(stored).run_fixed(batch, None), Runner(model).run_fixed(batch, None), atol=1e-6)

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from tileloom.convert.activation import Activation
 from tileloom.convert.ensemble import join
 from tileloom.convert.examination import Examined, examine
+from tileloom.convert.graph import is_quantized
 from tileloom.convert.inputs import describe_input
 from tileloom.convert.pipeline import FileCheck
 from tileloom.convert.readers.detect import brings_steps, read_source
@@ -118,6 +119,7 @@ def convert(
             "tiling": {"tile": sides and own_size, "whole": tile == "whole" or None} | stated,
             "output": dict(read.tables.get("output", {})),
             "mpp": mpp,
+            "quantized": is_quantized(read.graph.graph) or None,
             "source": {"name": name, "format": read.format},
         }
         with explained("run the model"):

@@ -78,6 +78,8 @@ def _settle_size(fields: dict[str, Any], size: Shape | None, method: str) -> tup
         return spec, size
     table["size"] = size
     if not fixed_size(parse_steps(steps)):
-        after = max((index + 1 for index, step in enumerate(steps) if step.lower().startswith(("resize", "pad"))), default=0)
+        after = max(
+            (index + 1 for index, step in enumerate(steps) if step.lower().startswith(("resize", "pad"))), default=0
+        )
         steps.insert(after, f"resize={times(size)}:{method}")
     return Input(**table), size

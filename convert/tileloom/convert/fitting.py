@@ -68,6 +68,7 @@ def fit(
     manifest = build_manifest(
         {
             "format": base.format,
+            "quantized": base.quantized,
             "task": "multilabel" if multilabel else "classify",
             "labels": labels,
             "preprocess": base.preprocess,

@@ -28,7 +28,11 @@ def noise_image(height: int, width: int, channels: int, cells: int) -> Array:
 
 def make_probes(steps: Sequence[str], spec: Input, size: Sequence[int]) -> Array:
     """Four images, from blotches to fine noise and one of them dark, with the values that the steps give."""
-    preprocess = Preprocessor([step for step in steps if not step.lower().startswith(_ARRANGING)], spec.channels)
+    steps = [step.lower() for step in steps if not step.lower().startswith(_ARRANGING)]
+    if any(step.startswith(("clip", "window")) for step in steps) and spec.dtype != "uint8":
+        # 8-bit noise may lie outside the window, and a flat input magnifies rounding in normalisation layers.
+        steps = ["zscore"]
+    preprocess = Preprocessor(steps, spec.channels)
     styles = [(12, 1), (4, 1), (40, 6), (200, 1)][: 1 if math.prod(size) > LARGE_INPUT else None]
     images = [noise_image(math.prod(size[:-1]), size[-1], spec.channels, cells) // dim for cells, dim in styles]
     return to_input(np.stack([preprocess(Pixels(image)).reshape(*size, -1) for image in images]), spec)

@@ -43,7 +43,13 @@ def own_scaling(graph: onnx.GraphProto) -> str | None:
 def check_scaled_once(graph: onnx.GraphProto, steps: Sequence[str], probes: Array) -> None:
     """`probes` are 8-bit images after these steps."""
     scaling = own_scaling(graph)
-    if scaling and np.abs(probes).max() < _LEAST_DIVISOR and _DELIBERATE not in steps and "raw" not in steps:
+    steps = [step.lower() for step in steps]
+    if (
+        scaling
+        and np.abs(probes).max() < _LEAST_DIVISOR
+        and _DELIBERATE not in steps
+        and not any(step.startswith(("raw", "clip")) for step in steps)
+    ):
         raise InvalidSettings(
             f"the model {scaling} itself, so --preprocess {','.join(steps)} would scale the pixels twice; leave the "
             f"scaling steps out, or use --preprocess none. If training also scaled twice, write `{_DELIBERATE}` "

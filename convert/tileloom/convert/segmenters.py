@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 
 from tileloom.convert.geometry import Freed, NotConvolutional, free_size
-from tileloom.convert.graph import Runner
+from tileloom.convert.graph import Runner, constant, producers
 from tileloom.convert.outputs import times
 from tileloom.convert.parity import LARGE_INPUT, Parity, make_probes
 from tileloom.convert.upsampling import convolve_before_enlarging
+from tileloom.core.model.graphs import prune
 from tileloom.core.model.manifest import Manifest, build_manifest
 from tileloom.core.model.tensors import to_maps
 from tileloom.core.types import Shape
@@ -41,10 +42,25 @@ def improve(
             fields["tiling"] |= {"tile": _small_size(size, freed.alignment), "whole": True}
         fields["input"]["size"] = None
         fields["output"] |= {"name": model.graph.output[0].name, "layout": "NCHW" if spec.axes == 2 else "NCDHW"}
+    simplify_activations(model.graph)
+    prune(model, [model.graph.output[0].name])
     if faster := convolve_before_enlarging(model, example):
         model = faster
         parity.check(model, spec.batch)
     return model, build_manifest(fields)
+
+
+def simplify_activations(graph: onnx.GraphProto) -> None:
+    """A PRelu with one slope, as in MONAI's networks, is a LeakyRelu, which onnxruntime fuses into a convolution."""
+    made = producers(graph)
+    for node in (node for node in graph.node if node.op_type == "PRelu"):
+        name = node.input[1]
+        while name in made and made[name].op_type in ("Identity", "Reshape", "Unsqueeze"):
+            name = made[name].input[0]
+        if (slope := constant(graph, name)) is not None and slope.size == 1:
+            node.CopyFrom(
+                onnx.helper.make_node("LeakyRelu", node.input[:1], node.output, node.name, alpha=slope.item())
+            )
 
 
 def _small_size(size: Shape, alignment: int) -> tuple[int, ...]:

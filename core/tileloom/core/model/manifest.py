@@ -109,6 +109,8 @@ class Manifest(Table):
     feature_layer: str | None = None
     mpp: PositiveFloat | None = None
     """The micrometres per pixel that a model for slides was trained at."""
+    quantized: bool | None = None
+    """Whether the graph computes in int8, which is then the precision that reports record."""
     input: Input
     output: Output
     tiling: TilingDefaults = TilingDefaults()

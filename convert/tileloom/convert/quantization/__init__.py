@@ -1,0 +1,1 @@
+"""Static int8 quantisation, with its cost measured."""
