@@ -136,6 +136,27 @@ def test_predictions_that_can_be_read_in_two_ways(score, predictions, options, m
     assert message in score(predictions, PETS, *options.split(), status=2)
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "y_true,y_prob / 0,0.1 / 1,0.8 / 1,0.4",
+        "image,y_true,y_prob,sex,age / a,0,0.1,1,30.5 / b,1,0.8,0,41.0 / c,1,0.4,1,7.25",
+        "image,y_true,y_prob,patient_id,site / a,0,0.1,0,x / b,1,0.8,1,x / c,1,0.4,2,y",
+        "image,y_true,benign,malignant,sex / a,0,0.9,0.1,1 / b,1,0.2,0.8,0 / c,1,0.6,0.4,1",
+        "image,y_true,y_pred / a,0,0 / b,1,1 / c,1,0",
+    ],
+)
+def test_one_table_with_its_own_truth_and_other_columns(run, table):
+    Path("p.csv").write_text(table.replace(" / ", "\n"))
+    assert run("score", "p.csv").json["confusion"] == [[1, 0], [1, 1]]
+
+
+def test_columns_are_not_taken_for_the_classes_of_bare_ids(score):
+    assert "add up to 1" in score(
+        "file,risk,bmi / a.png,0.1,0.3 / b.png,0.9,0.5", "file,label / a.png,0 / b.png,1", status=2
+    )
+
+
 def test_logits_are_not_guessed(score):
     assert "--logits" in score("file,cats,dogs / 1.png,3,-1", PETS, status=1)["failed"][0]["error"]
 

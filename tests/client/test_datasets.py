@@ -70,7 +70,7 @@ def test_other_files_are_passed_over_and_counted(tmp_path):
     (tmp_path / "a b/loop").symlink_to(tmp_path)
     found = find_images(tmp_path)
     assert found.paths == [tmp_path / name for name in images]
-    assert found.notes == ["Passed over 3 files that are not images."]
+    assert found.notes == ["Files passed over, as they are not images: 3."]
     assert find_images([tmp_path / "café [1]", f"{tmp_path}/*/x.*"]).paths == [tmp_path / images[2]]
 
 

@@ -1,5 +1,6 @@
 """The `tileloom` command. Commands import what they need as they run, so that `--help` is quick."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -14,6 +15,7 @@ from tileloom.client.cli import (
     evaluating,
     fitting,
     predicting,
+    quantize,
     segmenting,
     serving,
     tuning,
@@ -41,6 +43,7 @@ for _function in (
     fitting.fit,
     fitting.crossval,
     tuning.tune,
+    quantize.quantize,
     doctor.doctor,
 ):
     add_command(app, _function)
@@ -66,4 +69,6 @@ def _options(
 def main() -> None:
     # Unwind as on Ctrl-C, so that temporary files are removed and the run can be resumed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="tileloom")

@@ -113,10 +113,11 @@ def evaluate(
 def _holds_masks(prediction: str) -> bool:
     from tileloom.client.datasets.inputs import is_table
     from tileloom.client.datasets.tables import read_table
+    from tileloom.client.datasets.truth import TRUTH_COLUMNS
 
     if not is_table(prediction):
         return True
-    return Path(prediction).is_file() and bool(read_table(Path(prediction)).named(("mask", "maskpath")))
+    return Path(prediction).is_file() and bool(read_table(Path(prediction), TRUTH_COLUMNS).named(("mask", "maskpath")))
 
 
 def score(

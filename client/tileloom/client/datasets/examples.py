@@ -13,8 +13,9 @@ from tileloom.client.datasets.labels import Truth, as_id, describe_matches, matc
 from tileloom.client.datasets.mask_sets import Annotations, find_partners
 from tileloom.client.datasets.rows import RowIndex
 from tileloom.client.datasets.tables import Row, Table, read_tables
-from tileloom.client.datasets.truth import LABEL_COLUMNS, task_of, truth_from_tables
+from tileloom.client.datasets.truth import LABEL_COLUMNS, TRUTH_COLUMNS, task_of, truth_from_tables
 from tileloom.client.evaluation import Example
+from tileloom.core.io.rasters.opening import SLIDE_SUFFIXES, TIFF_SUFFIXES
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import Task
 
@@ -36,7 +37,7 @@ class DataSet:
         if not self.missing:
             return self
         if allowed:
-            note = f"Left out {len(self.missing):,} items whose truth has no {lacking}: {listing(self.missing, 5)}."
+            note = f"Left out the truth that has no {lacking}: {listing(self.missing, 5)}."
             return replace(self, notes=[*self.notes, note], missing=[])
         error = f"it is in the truth, but has no {lacking}; to score the rest without it, add --allow-missing"
         failures = [Example(name=as_text(name), error=error) for name in self.missing]
@@ -77,6 +78,12 @@ def with_masks(
         partners, spare = find_partners(found, specs, f"{name} mask", chosen)
         if role == "image" and any(partner == file.path for file, partner in zip(found.files, partners, strict=True)):
             raise InvalidSettings(f"the images include their own {name} masks; choose each with a quoted glob")
+        for file, partner in zip(found.files, partners, strict=True):
+            is_outline = isinstance(partner, Path) and partner.suffix.lower() == ".geojson"
+            if is_outline and (role != "image" or file.path.suffix.lower() not in TIFF_SUFFIXES | SLIDE_SUFFIXES):
+                raise InvalidSettings(
+                    f"{partner} is GeoJSON, which only `segment` and `evaluate` take, and only for a slide or a map"
+                )
         changes: list[Any] = [{"error": str(p)} if isinstance(p, InvalidInput) else {name: p} for p in partners]
         examples = [replace(example, **change) for example, change in zip(examples, changes, strict=True)]
         missing += spare if name == "truth" else []
@@ -167,7 +174,7 @@ def with_groups(data: DataSet, groups: Specs | None) -> DataSet:
     """Each example's person, patient or scene, from tables."""
     if not groups:
         return data
-    tables = read_tables(groups)
+    tables = read_tables(groups, TRUTH_COLUMNS)
     columns = {table: next(iter(table.named(("group",))), table.find_column(_GROUP_COLUMNS)) for table in tables}
 
     def read(table: Table, row: Row) -> str:
@@ -191,7 +198,7 @@ def with_columns(data: DataSet, tables: Iterable[Specs | None]) -> DataSet:
     for specs in tables:
         if not specs or not is_table(name := as_list(specs)[0]) or Path(name).suffix.lower() == ".json":
             continue
-        read = read_tables(specs)
+        read = read_tables(specs, TRUTH_COLUMNS)
         if any(len({row.file for row in table.rows}) < len({(r.file, r.cells) for r in table.rows}) for table in read):
             continue  # Several rows for an image, as run lengths have.
         index = RowIndex.of_tables(

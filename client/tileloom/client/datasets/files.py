@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tileloom.core.io.rasters.opening import SLIDE_SUFFIXES, TIFF_SUFFIXES
 from tileloom.wire.errors import NotFound
 
 _READABLE = ".png .jpg .jpeg .jpe .jfif .mpo .tif .tiff .bmp .gif .webp .ppm .pgm .pbm .pnm"
 _VOLUMES = ".nii .nii.gz .nrrd .nhdr .mha .mhd .dcm .dicom"
-_SLIDES = ".svs .ndpi .mrxs .scn .bif .vms .vmu .svslide .btf .tf8"
 # These are found so that they fail by name, instead of dropping out of a data set unnoticed.
 _UNREADABLE = ".heic .heif .avif .jp2 .jxl .dng .exr .tga .czi .nd2 .lif"
-IMAGES = frozenset(f"{_READABLE} {_VOLUMES} {_SLIDES} {_UNREADABLE}".split())
+IMAGES = frozenset(f"{_READABLE} {_VOLUMES} {_UNREADABLE}".split()) | SLIDE_SUFFIXES | TIFF_SUFFIXES
 ARRAYS = frozenset({".npy"})
 TABLES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"})
 

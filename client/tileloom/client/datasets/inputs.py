@@ -59,8 +59,8 @@ def _own_outputs(files: Sequence[File]) -> set[Path]:
 
 def _notes(found: Found, outputs: int) -> list[str]:
     others = sum(not is_hidden(file.path.name) for file in found.passed_over)
-    notes = [f"Passed over {others:,} files that are not images."] if others else []
-    return notes + [f"Passed over {outputs:,} earlier outputs of tileloom."] * bool(outputs)
+    notes = [f"Files passed over, as they are not images: {others:,}."] if others else []
+    return notes + [f"Earlier outputs of tileloom passed over: {outputs:,}."] * bool(outputs)
 
 
 def find_images(specs: Specs, channels: int | None = None) -> Inputs:

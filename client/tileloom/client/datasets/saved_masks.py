@@ -71,7 +71,13 @@ def default_labels(files: Sequence[File], overlapping: bool) -> Labels:
     if overlapping:
         return numbers(_open_mask(files[0].path).channels)
     arrays = (array for f in files if _is_array(f) and isinstance(array := attempt(read_file, f.path), np.ndarray))
-    shape = next((array.shape for array in arrays if array.dtype.kind == "f"), ())
+    first = next((array for array in arrays if array.dtype.kind == "f"), np.zeros(()))
+    shape = first.shape
+    if len(shape) >= 3 and shape[0] < shape[-1] and not np.allclose(first[0].sum(axis=-1), 1, atol=0.02):
+        raise InvalidSettings(
+            f"the probabilities are {shape}, and their last axis does not hold the classes; save them as "
+            "np.moveaxis(array, 0, -1) gives them, or name the classes with --labels"
+        )
     classes = shape[-1] if len(shape) >= 3 and shape[-1] <= math.prod(shape[:-1]) else 2
     return ("background", "foreground") if classes <= 2 else numbers(classes)
 

@@ -1,7 +1,9 @@
 """A table of predictions, as examples to score: a score for each class, one probability, or only the labels."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,18 @@ from numpy.typing import NDArray
 from tileloom.client.datasets.examples import DataSet, with_labels
 from tileloom.client.datasets.files import File, Specs, natural_order
 from tileloom.client.datasets.folders import truth_from_folders
-from tileloom.client.datasets.labels import LabelIndex, Labels, Truth, as_id, match_labels, numbers
+from tileloom.client.datasets.labels import LabelIndex, Labels, Truth, as_id, match_labels, numbers, spaced
 from tileloom.client.datasets.rows import path_parts
 from tileloom.client.datasets.score_columns import (
     PREDICTED_COLUMNS,
+    choose_scores,
     class_names,
     columns_for,
+    is_generic,
     numeric_columns,
     without_affix,
 )
-from tileloom.client.datasets.tables import Row, Table, as_flag, plain_name, read_tables
+from tileloom.client.datasets.tables import Row, Table, as_flag, as_float, plain_name, read_tables
 from tileloom.client.datasets.truth import LABEL_COLUMNS, TRUTH_COLUMNS, label_reader, truth_from_tables
 from tileloom.client.evaluation import Example
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
@@ -66,6 +70,19 @@ class _Reading:
         files = [File(Path(name), tuple(name.split("/")[-2:-1])) for name in self.rows]
         return truth_from_folders(files, labels, self.ignore)
 
+    def class_index(self, given: Labels) -> LabelIndex:
+        """Of every name that is known to be a class."""
+        names = {name.split("/")[-2] for name in self.rows if "/" in name} if not self.truth_tables else set()
+        for table in self.truth_tables:
+            columns = table.named(TRUTH_COLUMNS) or table.named(LABEL_COLUMNS)
+            cells = {row.cells[column] for row in table.rows for column in columns}
+            names |= (
+                {*cells, *(tag for cell in cells for tag in re.split(r"[;|, ]+", cell))}
+                if columns
+                else {*table.columns}
+            )
+        return LabelIndex(given or sorted(names - {""}))
+
     def data_set(self, truth: Truth, labels: Labels, labelled: bool, read: Callable[[Row, Task], Scores]) -> DataSet:
         named = DataSet([Example(name=row.file) for row in self.rows.values()], [])
         data = with_labels(named, truth, labels, labelled, self.ignore, self.task)
@@ -104,11 +121,22 @@ class _Reading:
         headings = tuple(self.table.columns[column] for column in columns)
         if not given and headings != labels and set(truth.names) <= set(headings):  # Classes such as class_a.
             labels = headings
+        if not given and not self.logits and all(as_id(name) is not None for name in truth.names):
+            self._check_sums(columns, labels)
         labelled = bool(given) or labels != numbers(len(labels))
         data = self.data_set(
             truth, labels, labelled, lambda r, task: self.probabilities(r, columns, task == "multilabel")
         )
         return replace(data, notes=notes + data.notes)
+
+    def _check_sums(self, columns: list[int], labels: Labels) -> None:
+        """Where the truth holds only ids, this is the one sign that named columns are its classes."""
+        sums = [sum(as_float(row.cells[c]) or 0 for c in columns) for row in islice(self.rows.values(), 20)]
+        if as_id(labels[0]) is None and self.task != "multilabel" and abs(float(np.median(sums)) - 1) > 0.02:
+            raise InvalidSettings(
+                f"{self.table.path}: the columns {listing(labels, 6)} do not add up to 1, so some may be no class; "
+                "name the classes' columns in the order of their ids with --labels, or add --logits"
+            )
 
     def of_probability(self, column: int, given: Labels) -> DataSet:
         """One probability for two classes: of the class that heads it, or else of the second."""
@@ -153,9 +181,10 @@ class _Reading:
         answers = Truth(
             [tuple(n for n in names or () if n != UNKNOWN or known.find(n)) for names in predicted.values()]
         )
-        unseen = [name for name in answers.names if known.find(name) is None]
+        strangers = [name for name in answers.names if known.find(name) is None]
+        unseen = list({spaced(name): name for name in strangers}.values())
         if not given and (
-            unseen == list(answers.names) or len({as_id(n) is None for n in (*unseen, *truth.names)}) > 1
+            strangers == list(answers.names) or len({as_id(n) is None for n in (*unseen, *truth.names)}) > 1
         ):
             raise InvalidSettings(
                 f"{self.table.path} predicts {listing(answers.names, 6)}, and the truth has {listing(truth.names, 6)}; "
@@ -173,7 +202,9 @@ class _Reading:
             chosen[[places[renamed[name]] for name in names if name in renamed]] = True
             return chosen
 
-        return self.data_set(replace(truth, tagged=truth.tagged or tagged), labels, True, read)
+        data = self.data_set(replace(truth, tagged=truth.tagged or tagged), labels, True, read)
+        note = f"The predictions have classes that the truth has not: {listing(map(repr, unseen), 6)}."
+        return replace(data, notes=[*data.notes, note]) if unseen and not given else data
 
 
 def _label_column(table: Table, numeric: list[int], is_truth: bool) -> int | None:
@@ -184,7 +215,8 @@ def _label_column(table: Table, numeric: list[int], is_truth: bool) -> int | Non
         [] if is_truth else [c for c in usual if c not in numeric or all(r.cells[c].isdecimal() for r in table.rows)]
     )
     scores = [column for column in numeric if column not in usual]
-    if len(scores) > 1 or (scores and without_affix(table.columns[scores[0]]) != table.columns[scores[0]]):
+    names_class = scores and not is_generic(name := table.columns[scores[0]]) and without_affix(name) != name
+    if len(scores) > 1 or names_class:
         return None
     if scores and (stated or usual) and plain_name(table.columns[scores[0]]) not in ("score", "confidence", "conf"):
         heading = table.columns[scores[0]]
@@ -207,7 +239,7 @@ def saved_scores(
     logits: bool = False,
 ) -> DataSet:
     """The rows of a table of predictions, with their truth."""
-    table, *others = read_tables(predictions)
+    table, *others = read_tables(predictions, TRUTH_COLUMNS)
     if others:
         raise InvalidSettings(f"give one table of predictions; found {len(others) + 1}")
     numeric = numeric_columns(table)
@@ -215,6 +247,7 @@ def saved_scores(
     truth_tables = read_tables(truth) if truth else [table] * has_truth
     is_truth = any(other.path.samefile(table.path) for other in truth_tables)
     reading = _Reading(table, _distinct_rows(table), truth_tables, ignore, task, logits)
+    numeric = choose_scores(table, numeric, reading.class_index(tuple(labels)))
     if not any(any(row.cells) for row in table.rows):
         raise InvalidInput(f"{table.path} names files, but holds no predictions")
     if (column := _label_column(table, numeric, is_truth)) is not None:

@@ -15,7 +15,9 @@ PREDICTED_COLUMNS = ("prediction", "pred", "predicted", "ypred", "predlabel", "p
 _NOT_SCORES = (*TRUTH_COLUMNS, *PREDICTED_COLUMNS, "label", "id", "index", "fold", "group", "split", "unnamed:0")
 _WORD = r"(?:pred_?proba?|prob(?:a|s|ability)?|p|scores?|pred|logits?|conf(?:idence)?|class|is)"
 _AFFIX = re.compile(rf"{_WORD}(?:[ _.:-]+(.+)|(\d+)|\s*[(\[](.+)[)\]])|(.+?)[ _.:-]+{_WORD}", re.IGNORECASE)
+_GENERIC = re.compile(rf"(y|pred(icted)?|model|pos(itive)?)?({_WORD}|hat|prediction|output)")
 _SAMPLED_ROWS = 20
+_SUM_TOLERANCE = 0.02
 
 
 def without_affix(heading: str) -> str:
@@ -35,6 +37,37 @@ def numeric_columns(table: Table) -> list[int]:
         return 2 * len(values) >= sum(bool(row.cells[column]) for row in rows) > 0
 
     return list(filter(holds_scores, range(len(table.columns))))
+
+
+def is_generic(heading: str) -> bool:
+    """Such as `y_prob` or `score`, which name no class."""
+    return bool(_GENERIC.fullmatch(plain_name(heading)))
+
+
+def choose_scores(table: Table, numeric: list[int], classes: LabelIndex) -> list[int]:
+    """The score columns among the numeric ones, given the names that the truth has. Ids, ages and the like stay out."""
+    headings = {column: table.columns[column] for column in numeric}
+    proved = {c for c, name in headings.items() if classes.find(name) or classes.find(without_affix(name))}
+    generic = [column for column in numeric if column not in proved and is_generic(headings[column])]
+    if generic and not proved:
+        if len(generic) > 1:
+            names = listing(headings[column] for column in generic)
+            raise InvalidSettings(
+                f"{table.path}: any of {names} could be the score; keep one, or head each with its class"
+            )
+        return generic
+    columns = [column for column in numeric if column not in generic]
+    rows = table.rows[:: max(len(table.rows) // _SAMPLED_ROWS, 1)]
+    if all(abs(sum(as_float(row.cells[column]) or 0 for column in columns) - 1) < _SUM_TOLERANCE for row in rows):
+        return columns
+
+    def is_whole(column: int) -> bool:
+        cells = (row.cells[column] for row in table.rows)
+        return all(re.fullmatch(r"-?\d*", cell) for cell in cells) and any(
+            r.cells[column].strip("0") for r in table.rows
+        )
+
+    return [column for column in columns if column in proved or not headings[column] or not is_whole(column)] or columns
 
 
 def class_names(table: Table, columns: Sequence[int]) -> tuple[Labels, list[int]]:

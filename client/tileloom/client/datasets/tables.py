@@ -163,7 +163,7 @@ def _find_layout(rows: list[list[str]]) -> tuple[int | None, int, int]:
     for index, cells in enumerate(rows):
         if (named := _headed_file_column(cells)) is not None and len(cells) >= least:
             return index, index + 1, named
-    raise ValueError(f"no column holds image file names, or is headed {listing(_FILE_COLUMNS[:5])}")
+    raise ValueError(f"no column holds image file names, or is headed with one of {listing(_FILE_COLUMNS[:5])}")
 
 
 def read_text(path: Path) -> str:
@@ -183,9 +183,21 @@ def _read_lines(path: Path) -> Lines:
     return _split(text, _choose_delimiter(text))
 
 
-def read_table(path: Path) -> Table:
+def _with_row_names(lines: Lines, headings: Collection[str]) -> Lines:
+    """A table that has one of these headings, and names no files, gets a column that names its rows."""
+    header = lines[0][1] if lines else []
+    has_files = (
+        any(_is_file_name(cell) for _, cells in lines[:50] for cell in cells) or _headed_file_column(header) is not None
+    )
+    if has_files or not any(plain_name(name) in headings for name in header):
+        return lines
+    return [(lines[0][0], ["item", *header]), *((line, [f"line {line}", *cells]) for line, cells in lines[1:])]
+
+
+def read_table(path: Path, self_contained: Collection[str] = ()) -> Table:
+    """A table with one of the `self_contained` headings needs no column of files."""
     try:
-        lines = _read_lines(path)
+        lines = _with_row_names(_read_lines(path), self_contained)
         header_row, first, file_column = _find_layout([cells for _, cells in lines[:50]])
     except (ValueError, csv.Error) as error:
         raise InvalidInput(f"{path}: {error}") from None
@@ -207,9 +219,9 @@ def read_table(path: Path) -> Table:
     return Table(path, tuple(headings[column] for column in kept), rows, headings[file_column])
 
 
-def read_tables(specs: Specs) -> list[Table]:
+def read_tables(specs: Specs, self_contained: Collection[str] = ()) -> list[Table]:
     """Tables that say something about each of their files."""
-    tables = [read_table(path) for path in require_files(search(specs, TABLES), specs, "tables").paths]
+    tables = [read_table(path, self_contained) for path in require_files(search(specs, TABLES), specs, "tables").paths]
     for table in tables:
         if not table.columns:
             raise InvalidInput(f"{table.path} needs at least one column beside the file names")
