@@ -98,6 +98,7 @@ def test_a_classifier_is_tuned_and_no_file_of_the_users_is_lost(cli, models, col
     assert "--force" in cli(*command, status=2).err and plot.stat().st_size < 1000
     result = cli(*command, "--force").json
     assert (result["metric"], result["images"], chosen_in(result)["quality"]) == ("accuracy", 6, 1)
+    assert not chosen_in(result)["int8"]
 
 
 def test_truth_with_no_image_stops_it(cli, models, tmp_path):
@@ -107,3 +108,22 @@ def test_truth_with_no_image_stops_it(cli, models, tmp_path):
         "--allow-missing"
         in cli("tune", models / "conv", tmp_path / "images", "--truth", tmp_path / "truth", status=1).err
     )
+
+
+def test_int8_is_chosen_only_if_it_has_a_folder_to_go_to(cli, models, tmp_path, monkeypatch):
+    monkeypatch.setattr("tileloom.client.cli.tuning.tilings", lambda *_: [Setting({"stride": 16})])
+    monkeypatch.setattr("tileloom.client.cli.tuning.runtimes", lambda *_: [])
+    monkeypatch.setattr("tileloom.client.tuning.bench.Trial", lambda s, _, quality: Trial(s, 2 - s.int8, quality))
+    for seed in range(4):
+        save(tmp_path / f"images/{seed}.png", noise(32, 32, seed=seed))
+        save(tmp_path / f"truth/{seed}.png", noise(32, 32, seed=seed) > 99)
+    model = shutil.copytree(models / "conv", tmp_path / "float")
+    data = (tmp_path / "images", "--truth", tmp_path / "truth", "--json")
+    command = ("tune", model, *data, "--loss", 0.05, "--write", "--out", tmp_path / "out")
+    ran = cli(*command)
+    assert not chosen_in(ran.json)["int8"] and "--int8 FOLDER" in ran.err
+    cli(*command, "--int8", model, "--force", status=2)
+    result = cli(*command, "--int8", tmp_path / "int8").json
+    assert chosen_in(result)["int8"] and result["confirmations"][0]["verdict"] != "rejected"
+    assert (model / "model.onnx").read_bytes() == (models / "conv/model.onnx").read_bytes()
+    assert cli("evaluate", tmp_path / "int8", *data).json["model"]["precision"] == "int8"

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tileloom.client.tuning.bench import Bench
 
 _Metric = Literal["roc_auc", "pr_auc", "f1", "iou", "mean_dice", "accuracy", "balanced_accuracy", "macro_f1"]
+_INT8_TILINGS = 3
+"""How many of the fastest acceptable tilings are tried in int8."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,19 @@ def _try(bench: "Bench", settings: Iterable[Setting]) -> list[Trial]:
 
 
 def _search(bench: "Bench", info: "ModelInfo", manifest: dict[str, Any], loss: float) -> list[Trial]:
-    """Tilings first, then runtimes under the fastest acceptable one."""
+    """Tilings first, then runtimes under the fastest acceptable one, and then int8."""
     segments, on_gpu = info.task.startswith("segment"), info.device != "cpu"
     first, *others = tilings(manifest, info.usual_tile, info.takes_whole) if segments else [Setting()]
     trials = [bench.run(first), *_try(bench, others)]  # If the first fails, the fault is in the data.
     good = [trial.setting for trial in acceptable(trials, loss)]
     trials += _try(bench, runtimes(good[0], len(info.input_shape) - 1, on_gpu))
+    if not on_gpu and info.precision != "int8":
+        try:
+            bench.quantize()
+        except TileloomError as error:
+            say(f"note: int8 is left out: {error}")
+        else:
+            trials += _try(bench, [replace(setting, int8=True) for setting in good[:_INT8_TILINGS]])
     return trials
 
 
@@ -106,6 +115,9 @@ def tune(
     given: TruthOptions,
     goal: Goal,
     write: Annotated[bool, Option("--write", help="Store the choice in the model's manifest.")] = False,
+    int8: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Let int8 be chosen. If it is, write that model here.")
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where the plot goes.")] = Path("tileloom-tune"),
     threshold: Threshold = None,
     ignore: Ignore = None,
@@ -127,13 +139,18 @@ def tune(
     )
     plot = out / "tune.png"
     check_replaceable([plot], force)
+    if int8:
+        extras.converter().check_destination(int8, force, list(model.iterdir()))
     options = {"threshold": threshold, "ignore": ignore, "label_map": read_label_map(label_map)}
     options |= {"labels": read_labels(given.labels), "pictures": 0}
     with tempfile.TemporaryDirectory(prefix="tileloom-") as scratch:
         bench = Bench(model, Path(scratch), (choosing, confirming), device, metric, options)
         trials = _search(bench, info, tomllib.loads((model / "model.toml").read_text("utf-8-sig")), loss)
-        chosen, checks = choose(trials, loss, bench.confirm if confirming else None)
-    target = model if write else None
+        allowed = [trial for trial in trials if int8 or not trial.setting.int8]
+        chosen, checks = choose(allowed, loss, bench.confirm if confirming else None)
+        target = int8 if chosen.setting.int8 else model if write else None
+        if int8 and chosen.setting.int8:
+            bench.save_int8(int8)
     if target:
         extras.server().update_manifest(target, chosen.setting.tables())
     rows = [
@@ -154,4 +171,6 @@ def tune(
         say(_describe(check, metric, loss, len(confirming)))
     if not confirming:
         say("note: with fewer than four images or groups, none is left to confirm the choice on")
+    if (fastest := acceptable(trials, loss)[0]).setting.int8 and not int8:
+        say(f"'{fastest.setting.name}' is {chosen.seconds / fastest.seconds:.1f} times as fast; allow it with --int8 FOLDER")
     say(f"Plot: {plot}\n{f'Stored in {target}' if target else 'Add --write to store'}: {chosen.setting.name}")

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from tileloom.client.cli.terminal import progress
 from tileloom.client.clients import Client
 from tileloom.client.comparison.result import compare
 from tileloom.client.example import Example
+from tileloom.client.inputs import load
 from tileloom.client.report.result import Report
 from tileloom.client.tuning.candidates import Setting
 from tileloom.client.tuning.choice import Confirmation, Trial
+from tileloom.core.outputs import replacing
 from tileloom.wire.errors import InvalidInput
 
 
@@ -28,12 +31,23 @@ class Bench:
     ) -> None:
         """`examples` are those to choose on, and those to confirm on. `options` go to `Client.evaluate`."""
         self._float = Path(shutil.copytree(model, scratch / "float" / "model", copy_function=shutil.copyfile))
+        self._model, self._int8 = model, scratch / "int8" / "model"
         self._choosing, self._confirming = examples
         self._device, self._metric, self._options = device, metric, options
         self._confirmed: dict[str, Report] = {}
 
+    def quantize(self) -> None:
+        """Make the int8 copy. It is calibrated on the images to choose on, so the others confirm it fairly."""
+        images = [load(example.image) for example in self._choosing]
+        extras.converter().quantize(self._model, images, self._int8, checked=False)
+
+    def save_int8(self, folder: Path) -> None:
+        with ExitStack() as files:
+            for path in self._int8.iterdir():
+                shutil.copyfile(path, files.enter_context(replacing(folder / path.name)))
+
     def _evaluate(self, setting: Setting, examples: Sequence[Example]) -> Report:
-        folder = self._float
+        folder = self._int8 if setting.int8 else self._float
         extras.server().update_manifest(folder, setting.tables())
         with Client.local(folder, device=self._device) as client, progress(setting.name, len(examples)) as advance:
             # A first call is slow where a GPU searches for kernels, and beside a classifier's short calls.

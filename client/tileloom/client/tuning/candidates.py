@@ -15,12 +15,13 @@ _STRIDE_SHARES = {2: (1, 0.5, 0.25), 3: (1, 0.75, 0.5)}
 class Setting:
     tiling: Table = field(default_factory=dict)
     runtime: Table = field(default_factory=dict)
+    int8: bool = False
 
     @property
     def name(self) -> str:
         words = [
             key if value is True else f"{key} {'x'.join(map(str, value)) if isinstance(value, list) else value}"
-            for key, value in (self.tiling | self.runtime).items()
+            for key, value in (self.tiling | self.runtime | {"int8": self.int8}).items()
             if value not in (False, "none")
         ]
         return ", ".join(words) or "default"

@@ -57,8 +57,8 @@ def split(items: Sequence[T], group_of: Callable[[T], str | None], sample: int) 
 
 
 def best(trials: Sequence[Trial]) -> Trial:
-    """The one to measure the loss from."""
-    return max(trials, key=lambda t: (t.quality, not t.setting.runtime))
+    """The one to measure the loss from. Where int8 scores higher than its float model, that is by chance."""
+    return max((trial for trial in trials if not trial.setting.int8), key=lambda t: (t.quality, not t.setting.runtime))
 
 
 def acceptable(trials: Sequence[Trial], loss: float) -> list[Trial]:
@@ -88,4 +88,4 @@ def choose(
 
 def _numerics(setting: Setting) -> Setting:
     """Without what changes only the speed."""
-    return Setting(setting.tiling, {"precision": setting.runtime.get("precision")})
+    return Setting(setting.tiling, {"precision": setting.runtime.get("precision")}, setting.int8)
