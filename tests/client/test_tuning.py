@@ -23,6 +23,11 @@ def test_the_fastest_within_the_loss_is_chosen():
     assert [choose(TRIALS, loss, None)[0].seconds for loss in (0, 0.01, 0.1)] == [9, 2, 1]
 
 
+def test_noise_in_the_timings_never_favours_more_views():
+    more, fewer = (Setting({"whole": True, "tta": "flips"} | views) for views in ({}, {"views": 2}))
+    assert choose([Trial(more, 0.70, 0.9), Trial(fewer, 0.73, 0.9)], 0.01, None)[0].setting == fewer
+
+
 @pytest.mark.parametrize(
     ("found", "seconds", "verdicts"),
     [
@@ -110,14 +115,18 @@ def test_truth_with_no_image_stops_it(cli, models, tmp_path):
     )
 
 
-def test_int8_is_chosen_only_if_it_has_a_folder_to_go_to(cli, models, tmp_path, monkeypatch):
+def test_int8_is_chosen_only_if_it_has_a_folder_to_go_to(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("tileloom.client.cli.tuning.tilings", lambda *_: [Setting({"stride": 16})])
     monkeypatch.setattr("tileloom.client.cli.tuning.runtimes", lambda *_: [])
     monkeypatch.setattr("tileloom.client.tuning.bench.Trial", lambda s, _, quality: Trial(s, 2 - s.int8, quality))
     for seed in range(4):
         save(tmp_path / f"images/{seed}.png", noise(32, 32, seed=seed))
         save(tmp_path / f"truth/{seed}.png", noise(32, 32, seed=seed) > 99)
-    model = shutil.copytree(models / "conv", tmp_path / "float")
+    text = """(float[N,1,16,16] x) => (float[N,2,16,16] y) {
+        a = Conv(x, first)  b = Relu(a)  c = Conv<pads=[1,1,1,1]>(b, middle)  d = Relu(c)  y = Conv(d, last) }"""
+    weights = {"first": normal(16, 1, 1, 1), "middle": normal(16, 16, 3, 3) / 9, "last": normal(2, 16, 1, 1)}
+    make_model(model := tmp_path / "float", graph(text, **weights), "segment", activation="softmax")
+    before = (model / "model.onnx").read_bytes()
     data = (tmp_path / "images", "--truth", tmp_path / "truth", "--json")
     command = ("tune", model, *data, "--loss", 0.05, "--write", "--out", tmp_path / "out")
     ran = cli(*command)
@@ -125,5 +134,6 @@ def test_int8_is_chosen_only_if_it_has_a_folder_to_go_to(cli, models, tmp_path, 
     cli(*command, "--int8", model, "--force", status=2)
     result = cli(*command, "--int8", tmp_path / "int8").json
     assert chosen_in(result)["int8"] and result["confirmations"][0]["verdict"] != "rejected"
-    assert (model / "model.onnx").read_bytes() == (models / "conv/model.onnx").read_bytes()
-    assert cli("evaluate", tmp_path / "int8", *data).json["model"]["precision"] == "int8"
+    assert (model / "model.onnx").read_bytes() == before
+    assert tomllib.loads((tmp_path / "int8/model.toml").read_text())["quantized"]
+    cli("evaluate", tmp_path / "int8", *data)

@@ -104,6 +104,12 @@ def test_arrays_on_the_usual_scale_pass_whatever_their_type():
     np.testing.assert_allclose(prepare(GREY / 255, "minmax,rescale"), prepare(GREY, "minmax,rescale"), atol=1e-6)
 
 
+@pytest.mark.parametrize(("steps", "channels"), [("gray,rescale", 1), ("rescale", 3)])
+def test_an_array_with_its_channels_first_is_told_where_they_go(steps, channels):
+    with pytest.raises(InvalidInput, match="moveaxis"):
+        prepare(np.moveaxis(COLOUR, 2, 0), steps, channels)
+
+
 def test_a_folder_of_format_1_keeps_its_scale():
     for values, steps, expected in (
         (TWELVE_BITS.astype(np.uint16), "none", TWELVE_BITS / 257),

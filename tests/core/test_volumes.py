@@ -152,6 +152,13 @@ def test_unnamed_pages_are_slices_only_for_a_3d_model(tmp_path):
         prepare(tmp_path / "a.tif", "raw,orient=RAS")
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_ids_that_nibabel_stored_with_a_slope_are_whole_again_and_other_values_are_not(dtype):
+    for values, tolerance in ((VOXELS % 7 * 1.0, 0), (normal(6, 7, 5), 0.02)):
+        found = received(nibabel.Nifti1Image(values, AFFINE, dtype=dtype)).decode().values[..., 0]
+        assert np.abs(found - values).max() <= tolerance
+
+
 def test_a_bad_nifti_is_refused():
     packed = gzip.compress(nifti())
     for data in (nifti()[:-9], packed[:-20], packed[:-8] + bytes(8)):

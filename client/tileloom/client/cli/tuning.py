@@ -3,7 +3,7 @@
 import tempfile
 import tomllib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -172,5 +172,6 @@ def tune(
     if not confirming:
         say("note: with fewer than four images or groups, none is left to confirm the choice on")
     if (fastest := acceptable(trials, loss)[0]).setting.int8 and not int8:
-        say(f"'{fastest.setting.name}' is {chosen.seconds / fastest.seconds:.1f} times as fast; allow it with --int8 FOLDER")
+        gain = chosen.seconds / fastest.seconds
+        say(f"'{fastest.setting.name}' is {gain:.1f} times as fast; allow it with --int8 FOLDER")
     say(f"Plot: {plot}\n{f'Stored in {target}' if target else 'Add --write to store'}: {chosen.setting.name}")

@@ -26,6 +26,14 @@ class Setting:
         ]
         return ", ".join(words) or "default"
 
+    @property
+    def views(self) -> int:
+        """A rank by the number of views, in which all flips come after four of them."""
+        return int(self.tiling.get("views") or {"flips": 5, "d4": 8}.get(self.tiling.get("tta", "none"), 1))
+
+    def without_views(self) -> "Setting":
+        return replace(self, tiling={key: value for key, value in self.tiling.items() if key not in ("tta", "views")})
+
     def tables(self) -> dict[str, Table]:
         """The manifest's tables. Every key that `tune` decides is named, so that none is left from before."""
         runtime = {"runtime": dict.fromkeys(_RUNTIME_KEYS) | self.runtime}

@@ -65,7 +65,14 @@ def acceptable(trials: Sequence[Trial], loss: float) -> list[Trial]:
     """Those within the loss of the best, from the fastest."""
     floor = best(trials).quality - loss
     within = [trial for trial in trials if trial.quality >= floor]
-    return sorted(within, key=lambda trial: trial.seconds * (_NOISE if trial.setting.runtime else 1))
+
+    def cost(trial: Trial) -> tuple[float, int]:
+        """More views of the same tiling are never faster, whatever the clock said on a busy machine."""
+        own = trial.setting
+        fewer = (t for t in within if t.setting.without_views() == own.without_views() and t.setting.views <= own.views)
+        return max(t.seconds for t in fewer) * (_NOISE if own.runtime else 1), own.views
+
+    return sorted(within, key=cost)
 
 
 def choose(

@@ -64,7 +64,14 @@ class Nifti(ImageSource):
         if slope is None or (slope, intercept) == (1, 0):
             return values
         scaled: Array = values.astype(np.float32) * np.float32(slope) + np.float32(intercept or 0)
+        # Class ids that nibabel is given as floats are stored with a slope, and come back as 0.996 for 1.
+        if stored.dtype.kind in "ui" and abs(slope) < 0.25 and _are_whole(scaled, tolerance=0.51 * abs(slope) + 1e-5):
+            return np.rint(scaled).astype(np.int32)
         return scaled
+
+
+def _are_whole(values: Array, tolerance: float) -> bool:
+    return all(np.abs(part - np.rint(part)).max() <= tolerance for part in np.moveaxis(values, 2, 0))
 
 
 def encode_nifti(values: Array, geometry: Geometry) -> bytes:

@@ -141,9 +141,9 @@ def _name_axes(series: Any, what: str, wanted: int) -> str:
     if wanted == 3 and len(others) == 1 and "Z" not in axes:
         return "".join("Z" if (a, s) == others[0] else a for a, s in zip(axes, series.shape, strict=True))
     raise InvalidInput(
-        f"the {what} is a stack of {math.prod(side for _, side in others)} pages, and does not say whether they are "
-        "channels or slices; save each as its own file, or name the axes, as in "
-        "tifffile.imwrite(..., metadata={'axes': 'ZYX'}) or 'CYX'"
+        f"the {what} is a stack of {math.prod(side for _, side in others)} pages, of the shape {series.shape}, and "
+        "does not say which axis is channels or slices; save each page as its own file, or name the axes, as in "
+        "tifffile.imwrite(..., metadata={'axes': 'YXC'}) for channels last, 'CYX' for channels first, or 'ZYX'"
     )
 
 

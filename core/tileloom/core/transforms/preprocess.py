@@ -143,6 +143,12 @@ class Preprocessor:
     def _run(self, pixels: Pixels, grid: Inverse | None) -> tuple[Array, Inverse | None]:
         axes, first = pixels.values.ndim - 1, self._first_scaled
         steps = self._steps_for(axes)
+        shape = pixels.values.shape
+        if shape[-1] > max(4, self.channels) and shape[0] in (1, 3, self.channels) and not self._keeps_bands:
+            raise InvalidInput(
+                f"the image has the shape {shape}, so {shape[-1]} channels, but the model takes {self.channels}; "
+                "an array has its channels last, so if they are first, move them with np.moveaxis(array, 0, -1)"
+            )
         if not self._chooses_channels:
             self._check_channels(pixels.values, pixels.is_picture)
         values = to_scale(pixels, first.scale or "unstated", first.name, self._format_1)

@@ -11,8 +11,7 @@ from PIL import Image
 from tileloom.core.io.files import narrow, size_of
 from tileloom.core.transforms import intensity, resizing, spatial
 from tileloom.core.transforms.inverse import Inverse
-from tileloom.core.transforms.resizing import METHODS, PILLOW_METHODS
-from tileloom.core.transforms.resizing import resize as resize
+from tileloom.core.transforms.resizing import METHODS, PILLOW_METHODS, resize
 from tileloom.core.transforms.scale import Scale
 from tileloom.core.types import Array, Shape, Size
 from tileloom.wire.errors import InvalidSettings
