@@ -146,6 +146,13 @@ def test_arrays_give_the_report_that_a_server_does(client):
 def test_score_takes_arrays_as_scikit_learn_does(pets):
     truth, scores = [0, 1, 1, 0, 1], [0.1, 0.8, 0.3, 0.4, 0.9]
     assert score(truth, scores).metrics["roc_auc"] == approx(sk.roc_auc_score(truth, scores))
+    assert score(truth, np.c_[scores]).metrics == score(truth, scores).metrics
+    tags = pandas.DataFrame({"a": truth, "b": np.logical_not(truth)}, dtype=float)
+    assert score(tags, tags[["b", "a"]], task="multilabel").metrics["f1"] == 1
+    mask = np.pad(np.ones((1, 4, 4), np.uint8), ((0, 0), (3, 3), (3, 3)))
+    forms = (lambda m: m, lambda m: m[:, None], lambda m: m[..., None], lambda m: 255 * np.stack([m] * 3, axis=-1))
+    found = {score(f(mask), f(np.roll(mask, 1, 1)), task="segment", metrics="assd").metrics["assd"] for f in forms}
+    assert len(found) == 1
     named = np.array(LABELS)[TRUTH]
     assert score(named, np.array(LABELS)[CALLED]).metrics["f1"] == approx(sk.f1_score(TRUTH, CALLED, average="macro"))
     frame = pandas.DataFrame(0.1 + 0.7 * np.eye(3)[CALLED], columns=LABELS)
@@ -162,6 +169,9 @@ def test_score_takes_arrays_as_scikit_learn_does(pets):
         ([0, 1], [[-3.0, 2], [1, 0]], {}, "sigmoid or softmax"),
         ([[0, 1], [1, 1]], [[0.1, 0.9], [0.8, 0.2]], {}, "give task="),
         ([0, 1], [0.5], {}, "one for each"),
+        (pandas.Series([0, 1], ["x", "y"]), pandas.Series([0.9, 0.1], ["y", "x"]), {}, "in different orders"),
+        ([[np.eye(8), 1 - np.eye(8)]], [[np.eye(8), 1 - np.eye(8)]], {"task": "segment"}, "one-hot along its first"),
+        (np.eye(2)[np.eye(8, dtype=int)[None]], np.zeros((1, 8, 8, 2)), {"task": "segment"}, "one-hot along its last"),
         (np.zeros((2, 4, 5), int), np.zeros((2, 3, 4, 5)), {"task": "segment"}, "class axis last"),
         (np.zeros((4, 5), int), np.zeros((4, 5)), {"task": "segment"}, "a list of masks"),
     ],

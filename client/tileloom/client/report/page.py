@@ -115,7 +115,7 @@ def render_page(data: Data, pictures: list[Thumbnail], unscored: list[Thumbnail]
     classes, columns = names.shown_classes(data), names.class_columns(data)
     if len(classes) > _MOST_IN_ORDER:
         classes.sort(key=lambda entry: 2 if entry[columns[0]] is None else entry[columns[0]])
-    rates = ["precision", "recall", "f1", "iou", "roc_auc", "average_precision"]
+    rates = ["precision", "recall", "f1", "iou", "roc_auc", "average_precision"][: 2 if len(columns) > 2 else None]
     rows, item_columns = _worst_first(data)
     return render(
         "report.html",

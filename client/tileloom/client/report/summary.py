@@ -46,12 +46,15 @@ def _classes(data: Data) -> Iterator[Block]:
 def summarize(data: Data) -> Iterator[Block]:
     groups = f" in {data['groups']:,} groups" if data["groups"] else ""
     yield f"{data['count']:,} scored{groups}, {len(data['failed']):,} failed, in {data['seconds']:.1f} s"
+    if not data["count"]:
+        return
     if data["labels"]:
         positive = f" (positive: {data['labels'][1]})" if names.is_binary(data) else ""
         ignored = f" (ignored: {data['settings']['ignore']})" if data["settings"]["ignore"] else ""
         yield f"{'Identities' if data['task'] == 'embed' else 'Classes'}: {listing(data['labels'])}{positive}{ignored}"
     if data["task"] == "segment" and not names.is_binary(data):
-        yield f"Mean Dice takes {names.background(data)} as the background, and leaves it out."
+        own = listing(names.name_of(key, data) for key in names.class_columns(data))
+        yield f"The class {names.background(data)!r} is left out of {own}. The other means include it."
     rows = [
         [names.name_of(key, data), names.figure(data["metrics"][key]), names.interval(data, key)]
         for key in names.shown_metrics(data)

@@ -47,6 +47,21 @@ def _ignored_value(text: str, labels: tuple[str, ...]) -> int:
     return int(text)
 
 
+def refuse_one_hot(truth: ImageData, multilabel: bool) -> None:
+    """An array with a plane for each class would pass for a volume of as many slices, and give a wrong score."""
+    values = truth.values if isinstance(truth, SpatialImage) and not truth.geometry.affine else truth
+    if multilabel or not isinstance(values, np.ndarray) or values.ndim < 3:
+        return
+    for axis in (0, -1):
+        planes = np.moveaxis(values, axis, 0)
+        corner = planes[(slice(None), *[0] * (values.ndim - 1))]
+        if len(planes) > 1 and corner.sum() == 1 and (planes.sum(axis=0, dtype=np.float32) == 1).all():
+            raise InvalidInput(
+                f"the truth mask {values.shape} is one-hot along its {'last' if axis else 'first'} axis; "
+                "give class ids, as argmax over that axis does"
+            )
+
+
 class MaskReader:
     """Masks of overlapping classes have a channel for each, and their `ids` are bool (classes, *spatial)."""
 
@@ -90,6 +105,7 @@ class MaskReader:
 
     def open_ready(self, truth_data: ImageData, data: ImageData, has_region: bool) -> Headers:
         """The truth says whether the item is a volume, since a prediction's last axis may be its classes."""
+        refuse_one_hot(truth_data, self._classes.multilabel)
         if self._classes.multilabel:
             axes = 3 if isinstance(truth_data, np.ndarray) and truth_data.ndim == 4 else 2
         else:
