@@ -106,7 +106,7 @@ def test_the_command_shows_what_broke_and_gates_on_the_difference(cli, tmp_path)
     assert found["metrics"]["accuracy"]["difference"] == approx(-0.04)
     assert (tmp_path / "c/comparison.html").read_text().count("data:image/jpeg") == 4
     ran = cli(*command, "--require", "recall[dog]>=-0.05", "--require", "accuracy.low>=-0.05", status=3)
-    assert ran.err.count("missed") == 2 and "1 fixed and 3 broken" in ran.out
+    assert ran.err.count("missed") == 2 and "A: a; B: b\n50 items: 1 fixed and 3 broken" in ran.out
     assert "did you mean accuracy" in cli(*command, "--require", "acuracy>=0", status=2).err
 
 

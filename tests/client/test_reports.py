@@ -72,7 +72,8 @@ def test_a_summary_names_its_classes_and_a_bound_is_a_gate(cli, address, tmp_pat
     save(tmp_path / "in/red/a.png", flat_colour(255, 0, 0))
     command = ("evaluate", "colour", tmp_path / "in", "--server", address, "--require")
     assert "Classes: red, green, blue" in cli(*command, "recall>=0.9").out
-    assert "recall.low is 0.2065" in cli(*command, "recall.low>=0.9", status=3).err
+    missed = cli(*command, "recall.low>=0.9", "--json", status=3)
+    assert "recall.low is 0.2065" in missed.err and missed.json["gates"][0]["misses"]
 
 
 @pytest.mark.parametrize("task", ["segment", "segment-multilabel", "classify", "multilabel", "embed"])

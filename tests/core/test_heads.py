@@ -54,7 +54,7 @@ def test_eigenfaces_equals_scikit_learns_pipeline(client):
     assert 0 < report["metrics"]["eer"] < 0.5
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", [pytest.param(h, marks=[pytest.mark.slow] * (h == "mlp")) for h in HEADS])
 @pytest.mark.parametrize("classes", [2, 5])
 def test_real_labels_are_learnt_and_shuffled_ones_are_not(client, head, classes):
     """With more features than pictures, anything fitted outside the fold would look far better than chance."""

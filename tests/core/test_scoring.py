@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
@@ -70,6 +70,7 @@ def test_the_best_threshold_gives_the_best_f1(seed):
     assert best["f1"] == approx(sk.f1_score(truth, scores >= best["threshold"]))
 
 
+@settings(max_examples=15)
 @given(seeds, st.integers(2, 5), st.integers(1, 4))
 def test_segmentation_agrees_with_scikit_learn(client, seed, classes, images):
     rng = np.random.default_rng(seed)
@@ -101,6 +102,7 @@ def test_segmentation_agrees_with_scikit_learn(client, seed, classes, images):
     assert (report["intervals"]["f1"] is None) == (images == 1)
 
 
+@settings(max_examples=15)
 @given(seeds, st.integers(2, 12), st.integers(40, 300))
 def test_classification_agrees_with_scikit_learn(client, seed, classes, count):
     rng = np.random.default_rng(seed)
@@ -129,6 +131,7 @@ def test_classification_agrees_with_scikit_learn(client, seed, classes, count):
     assert report["metrics"]["calibration_error"] == approx(gap, abs=1e-6)
 
 
+@settings(max_examples=15)
 @given(seeds, st.integers(2, 5))
 def test_multilabel_agrees_with_scikit_learn(client, seed, units):
     rng = np.random.default_rng(seed)

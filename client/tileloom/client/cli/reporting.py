@@ -123,6 +123,10 @@ class ReportOptions:
 
     def conclude(self, report: "Report") -> None:
         data = report.data
+        complete = data["count"] and not data["failed"]
+        slices = {column: {entry["value"] for entry in entries} for column, entries in data["slices"].items()}
+        gates = self.gates(data["task"], data["labels"], slices, bool(data["folds"])) if complete else []
+        data["gates"] = [{"gate": gate.text, "misses": gate.misses(data)} for gate in gates]
         page = report.save(self.out, self.force) if self.out else None
         say_notes(data["notes"])
         if self.as_json:
@@ -131,10 +135,9 @@ class ReportOptions:
             print_blocks(summarize(data))
         if page:
             say(f"Report: {page}")
-        if data["failed"] or not data["count"]:
+        if not complete:
             raise typer.Exit(FAILED)
-        slices = {column: {entry["value"] for entry in entries} for column, entries in data["slices"].items()}
-        enforce(self.gates(data["task"], data["labels"], slices, bool(data["folds"])), data)
+        enforce(gates, data)
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

@@ -127,8 +127,8 @@ def compare_reports(a: Report, b: Report, seed: int) -> Data:
     return {
         "task": task,
         "labels": a.data["labels"],
-        "a": {key: a.data[key] for key in ("model", "settings", "failed")},
-        "b": {key: b.data[key] for key in ("model", "settings", "failed")},
+        "a": {"source": a.source} | {key: a.data[key] for key in ("model", "settings", "failed")},
+        "b": {"source": b.source} | {key: b.data[key] for key in ("model", "settings", "failed")},
         "groups": len(set(groups.tolist())) if any(names) else None,
         **whole,
         "per_item_mean": plain(means),

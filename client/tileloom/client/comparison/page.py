@@ -56,6 +56,7 @@ def render_comparison(data: Data, a: Report, b: Report) -> str:
         "comparison.html",
         data,
         tables=summary.tables(data),
+        sides=summary.sides(data),
         headings=summary.HEADINGS,
         cells=summary.cells,
         verdict=summary.verdict,

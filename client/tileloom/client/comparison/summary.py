@@ -65,7 +65,16 @@ def tables(data: Data) -> dict[str, Table]:
     return {title: rows for title, rows in found.items() if rows}
 
 
+def sides(data: Data) -> str:
+    """What A and B are, as far as that is known."""
+    known = {
+        side: dict.fromkeys(filter(None, (data[side]["source"], data[side]["model"].get("name")))) for side in "ab"
+    }
+    return "; ".join(f"{side.upper()}: {', '.join(found)}" for side, found in known.items() if found)
+
+
 def summarize(data: Data) -> Iterator[Block]:
+    yield from filter(None, [sides(data)])
     groups = f" in {data['groups']:,} groups" if data["groups"] else ""
     yield f"{data['count']:,} items{groups}: {len(data['fixed']):,} fixed and {len(data['broken']):,} broken by B"
     yield f"Classes: {listing(data['labels'])}"

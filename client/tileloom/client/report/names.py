@@ -72,9 +72,10 @@ def is_binary(data: Data) -> bool:
 
 
 def background(data: Data) -> str | None:
-    """The class that means over the foreground leave out."""
+    """The class that means over the foreground leave out, unless it is ignored or absent anyway."""
     named = (label for label in data["labels"] if label.lower() == "background")
-    return next(named, data["labels"][0] if data["task"] == "segment" else None)
+    found = next(named, data["labels"][0] if data["task"] == "segment" else None)
+    return next((own["label"] for own in shown_classes(data) if own["label"] == found), None)
 
 
 def metric_keys(task: str, extras: Sequence[str], crossval: bool) -> list[str]:

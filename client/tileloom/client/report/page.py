@@ -41,7 +41,8 @@ def _setting(value: Any, name: str) -> str:
 
 def _caption(row: Data, data: Data) -> str:
     """An item's Dice, and that of its worst classes with their volumes."""
-    classes = {label: own for label, own in row.get("classes", {}).items() if label != names.background(data)}
+    background = names.background(data)
+    classes = {label: own for label, own in row.get("classes", {}).items() if label != background}
     worst = sorted(classes, key=lambda label: classes[label]["dice"])[:_MOST_IN_CAPTION]
     texts = [f"Dice {names.figure(row.get('mean_dice', row['f1']))}"]
     for label in worst:

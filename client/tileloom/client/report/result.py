@@ -21,6 +21,8 @@ class Report:
     """Pictures that have no truth, to show beside the scored ones."""
     states: bytes = b""
     """The items' counts and scores as a .npz file, for `compare`."""
+    source: str = ""
+    """The name of the folder or file that it was loaded from."""
 
     @classmethod
     def of(cls, figures: dict[str, Any], rows: list[dict[str, Any]], states: bytes, pictures: list[Thumbnail]) -> Self:
@@ -36,7 +38,7 @@ class Report:
         from tileloom.client.report.folder import read_report
 
         data, pictures, states = read_report(Path(folder))
-        return cls(data, pictures, states=states)
+        return cls(data, pictures, states=states, source=Path(folder).absolute().name)
 
     @property
     def metrics(self) -> dict[str, float | None]:

@@ -28,7 +28,8 @@ def _classes(data: Data) -> Iterator[Block]:
     keys, entries = names.class_columns(data), names.shown_classes(data)
     counts = ["support"]
     if names.segments(data["task"]):
-        counts, entries = ["items", "missed"], [entry for entry in entries if entry["label"] != names.background(data)]
+        background = names.background(data)
+        counts, entries = ["items", "missed"], [entry for entry in entries if entry["label"] != background]
     if len(entries) > _MOST_ROWS:
         entries.sort(key=lambda entry: entry[keys[0]] or 0)
     rows = [
@@ -52,7 +53,7 @@ def summarize(data: Data) -> Iterator[Block]:
         positive = f" (positive: {data['labels'][1]})" if names.is_binary(data) else ""
         ignored = f" (ignored: {data['settings']['ignore']})" if data["settings"]["ignore"] else ""
         yield f"{'Identities' if data['task'] == 'embed' else 'Classes'}: {listing(data['labels'])}{positive}{ignored}"
-    if data["task"] == "segment" and not names.is_binary(data):
+    if names.segments(data["task"]) and names.background(data) and not names.is_binary(data):
         own = listing(names.name_of(key, data) for key in names.class_columns(data))
         yield f"The class {names.background(data)!r} is left out of {own}. The other means include it."
     rows = [

@@ -74,7 +74,12 @@ def score(
         for index, group in enumerate([""] * count if groups is None else _column("groups", groups, count))
     ]
     if task in ("segment", "segment-multilabel"):
-        results, rows, pictures = score_masks(y_true, y_score, keys, settings, spacing)
+        try:
+            results, rows, pictures = score_masks(y_true, y_score, keys, settings, spacing)
+        except ModuleNotFoundError as error:
+            raise InvalidSettings(
+                f'this needs {error.name}, from the `server` extra: pip install ".[server]"'
+            ) from None
     elif task == "embed" or settings.metrics or settings.label_map or spacing is not None:
         raise InvalidSettings("score takes classes or masks; metrics, label_map and spacing need a segmentation task")
     else:

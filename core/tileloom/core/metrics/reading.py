@@ -54,7 +54,7 @@ def refuse_one_hot(truth: ImageData, multilabel: bool) -> None:
         return
     for axis in (0, -1):
         planes = np.moveaxis(values, axis, 0)
-        corner = planes[(slice(None), *[0] * (values.ndim - 1))]
+        corner = np.array([plane.flat[0] for plane in planes])
         if len(planes) > 1 and corner.sum() == 1 and (planes.sum(axis=0, dtype=np.float32) == 1).all():
             raise InvalidInput(
                 f"the truth mask {values.shape} is one-hot along its {'last' if axis else 'first'} axis; "
