@@ -14,7 +14,7 @@ from tileloom.core.io.rasters.base import Box
 from tileloom.core.tiling.grid import plan_tiles
 from tileloom.core.tiling.plans import Plan
 from tileloom.wire.settings import Tiling
-from toys import graph, make_model, noise, normal, save
+from toys import graph, identity, make_model, noise, normal, save
 
 tifffile, rasterio, openslide = map(pytest.importorskip, ("tifffile", "rasterio", "openslide"))
 
@@ -136,6 +136,25 @@ def test_a_slide_runs_at_the_wanted_resolution(run):
     call = ("segment", "identity", "unknown.ome.tif", "--mpp", 0.5, "--out", "other")
     assert "--source-mpp" in run(*call, status=1).json[0]["error"]
     run(*call, "--source-mpp", 0.25)
+
+
+def test_the_manifests_resolution_holds_for_any_scan(cli, tmp_path):
+    make_model(tmp_path / "model", identity(), "segment", tile=64, mpp=1.0)
+    pixels = np.kron(noise(40, 50), np.ones((4, 4), np.uint8))
+    tifffile.imwrite(tmp_path / "a.tif", pixels, imagej=True, resolution=(4, 4), metadata={"unit": "um"})
+    cli("segment", tmp_path / "model", tmp_path / "a.tif", "--out", tmp_path / "masks")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "masks/a.tif"), noise(40, 50) > 127)
+
+
+def test_each_overlapping_class_has_a_channel(cli, tmp_path):
+    model = graph("(float[N,1,H,W] x) => (float[N,2,H,W] y) { z = Sub(x, k) y = Sigmoid(z) }", k=[[[0.3]], [[0.7]]])
+    make_model(tmp_path / "model", model, "segment-multilabel", tile=64)
+    scene = write_map(tmp_path / "a.tif", noise(300, 600))
+    cli("segment", tmp_path / "model", scene, "--window", 256, "--overlay", "--out", tmp_path / "masks")
+    with rasterio.open(tmp_path / "masks/a.tif") as mask:
+        np.testing.assert_array_equal(mask.read(), [noise(300, 600) / 255 >= cut for cut in (0.3, 0.7)])
+    call = ("evaluate", tmp_path / "model", scene, "--truth", tmp_path / "masks", "--window", 256, "--json")
+    assert cli(*call, "--out", tmp_path / "report").json["metrics"]["f1"] == 1
 
 
 def test_a_map_keeps_its_place_and_its_nodata_is_not_run(run):

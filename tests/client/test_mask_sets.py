@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tileloom.client import InvalidSettings
 from toys import graph, make_model, noise, save
 
 IDS = np.zeros((30, 50), np.uint8)
@@ -176,3 +177,13 @@ def test_a_list_of_pairs(run, name, text):
     Path(name).write_text(text)
     report = run("evaluate", "pixels", "faces", "--pairs", name).json
     assert (report["count"], report["metrics"]["roc_auc"]) == (3, 1)
+
+
+def test_a_saved_mask_is_what_its_extension_says(client):
+    result = client.segment("identity", noise(9, 9))
+    for name, read in {"m.npy": np.load, "m.tif": Image.open, "m.gif": Image.open, "m.png": Image.open}.items():
+        result.save(name)
+        np.testing.assert_array_equal(read(name), result.mask)
+    assert Image.open("m.tif").format == "TIFF"
+    with pytest.raises(InvalidSettings, match="saved as"):
+        result.save("m.jpg")

@@ -15,6 +15,8 @@ from tileloom.core.io import render, writers
 from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.geometry import Geometry, SpatialImage
 
+_NOT_PNG = (".jpg", ".jpeg", ".webp", ".npz", ".dcm", *writers.VOLUME_SUFFIXES)
+
 
 def _decode(png: bytes) -> NDArray[np.uint8]:
     # Image.open would take a large mask for a decompression bomb.
@@ -70,9 +72,17 @@ class Segmentation:
         return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        if not self.png and not Path(path).name.lower().endswith((self.suffix, self.suffix + "f")):
-            raise InvalidSettings(f"this mask is saved as a {self.suffix} file; got {path}")
-        Path(path).write_bytes(self.encode())
+        """As a `suffix` file, or as .npy. A picture's mask may also be a .tif, .gif or .bmp."""
+        name = Path(path).name.lower()
+        if name.endswith(".npy"):
+            with Path(path).open("wb") as file:
+                np.save(file, self.mask)
+        elif self.png and name.endswith((".tif", ".tiff", ".gif", ".bmp")):
+            PngImagePlugin.PngImageFile(io.BytesIO(self.png)).save(path, optimize=False)
+        elif name.endswith((self.suffix, f"{self.suffix}f")) or (self.png and not name.endswith(_NOT_PNG)):
+            Path(path).write_bytes(self.encode())
+        else:
+            raise InvalidSettings(f"this mask is saved as {self.suffix} or .npy; got {path}")
 
     def _class_ids(self) -> NDArray[np.uint8]:
         """One id for each pixel. Of overlapping classes the last counts, from 1."""

@@ -56,7 +56,8 @@ class MaskWriter:
     def __post_init__(self) -> None:
         limits, any_tiff = Limits.from_environment(), self.windows.given or self.extras.outlines
         images = {stem: e.image for stem, e in self.examples.items() if isinstance(e.image, Path)}
-        self._rasters = {stem: size for stem, path in images.items() if (size := raster_pixels(path, limits, any_tiff))}
+        sizes = {stem: raster_pixels(path, limits, any_tiff, bool(self.info.mpp)) for stem, path in images.items()}
+        self._rasters = {stem: size for stem, size in sizes.items() if size}
         self.large = dict.fromkeys(stem for stem, pixels in self._rasters.items() if pixels > _SMALL_PIXELS)
         """The stems of the images to run one by one."""
         wanted = {stem: (self._likely_suffix(stem), *self.extras.suffixes.values()) for stem in self.examples}

@@ -69,7 +69,7 @@ class LargeEvaluation:
         self._windows: dict[str, _Window] = {}
         self._overviews: dict[int, dict[str, Image.Image]] = {}
         self._sizes: dict[int, tuple[int, int]] = {}
-        self.tiling, self.notes = tiling, list[str]()
+        self.tiling = tiling
         self.examples: list[Example] = []
         for position, example in enumerate(self._given):
             try:
@@ -104,7 +104,7 @@ class LargeEvaluation:
         if example.error or example.truth is None:
             return [example]
         if not isinstance(example.image, str | Path) or not is_raster(
-            Path(example.image), self._limits, self._settings.given
+            Path(example.image), self._limits, self._settings.given, bool(self._info.mpp)
         ):
             self._settings.refuse_for_picture()
             return [example]
@@ -168,7 +168,7 @@ class LargeEvaluation:
             ends = min(within_columns.stop * across, panel.width), min(within_rows.stop * down, panel.height)
             panels = self._overviews.setdefault(window.whole, {})
             if name not in panels:
-                panels[name] = Image.new("RGB", (columns, rows), _NOT_SCORED if name == "errors" else "black")
+                panels[name] = Image.new("RGB", (columns, rows), _NOT_SCORED)
             panels[name].paste(
                 panel.resize((right - left, bottom - top), Image.Resampling.BOX, (*area, *ends)), (left, top)
             )
@@ -185,4 +185,8 @@ class LargeEvaluation:
                 panels[name] = buffer.getvalue()
             overviews.append(Thumbnail(row, panels))
         report.pictures[:0] = overviews
+        chosen = vars(self._settings) | {
+            "mpp": None if self._settings.downsample else self._settings.mpp or self._info.mpp
+        }
+        report.data["settings"] |= {name: value for name, value in chosen.items() if value and name != "window"}
         return report

@@ -102,7 +102,9 @@ def in_windows(
     """The windows of the slides and maps among the examples; None if there are none. `options` are `evaluate`'s."""
     limits = Limits.from_environment()
     paths = (Path(example.image) for example in examples if isinstance(example.image, str | Path))
-    if not settings.given and not (info.task.startswith("segment") and any(is_raster(p, limits) for p in paths)):
+    if not settings.given and not (
+        info.task.startswith("segment") and any(is_raster(p, limits, has_mpp=bool(info.mpp)) for p in paths)
+    ):
         yield None
         return
     with needing_slides_extra():

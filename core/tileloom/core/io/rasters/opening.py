@@ -32,10 +32,10 @@ def _is_map(path: Path, page: object) -> bool:
     return tagged or any(path.with_suffix(suffix).exists() for suffix in _WORLD_FILES)
 
 
-def raster_pixels(path: Path, limits: Limits, any_tiff: bool = False) -> float:
+def raster_pixels(path: Path, limits: Limits, any_tiff: bool = False, has_mpp: bool = False) -> float:
     """The pixels of a slide, a map, a pyramid, or a TIFF too large to send whole. 0 for any other file.
 
-    It is infinite where only OpenSlide could tell.
+    If the model `has_mpp`, so is a TIFF from a microscope. The count is infinite where only OpenSlide could tell.
     """
     if path.suffix.lower() not in TIFF_SUFFIXES:
         return math.inf if path.suffix.lower() in SLIDE_SUFFIXES else 0
@@ -47,14 +47,17 @@ def raster_pixels(path: Path, limits: Limits, any_tiff: bool = False) -> float:
             pixels: int = page.imagelength * page.imagewidth
             if any_tiff or _is_map(path, page) or pixels > limits.pixels:
                 return pixels
-            is_pyramid = page.is_tiled and len(file.series[0].levels) > 1 and "Z" not in file.series[0].axes
-            return pixels if is_pyramid else 0
+            is_scan = (
+                page.is_tiled or file.is_ome or file.is_imagej or page.resolutionunit == tifffile.RESUNIT.CENTIMETER
+            )
+            wanted = (has_mpp and is_scan) or (page.is_tiled and len(file.series[0].levels) > 1)
+            return pixels if wanted and "Z" not in file.series[0].axes else 0
     except Exception:  # It is then sent whole, and the server says what is wrong with it.
         return 0
 
 
-def is_raster(path: Path, limits: Limits, any_tiff: bool = False) -> bool:
-    return raster_pixels(path, limits, any_tiff) > 0
+def is_raster(path: Path, limits: Limits, any_tiff: bool = False, has_mpp: bool = False) -> bool:
+    return raster_pixels(path, limits, any_tiff, has_mpp) > 0
 
 
 def open_raster(path: Path, what: str, limits: Limits) -> Raster:
