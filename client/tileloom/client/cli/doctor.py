@@ -15,7 +15,7 @@ from tileloom.client.cli.options import Device, Json, PrecisionOption, Target
 from tileloom.client.cli.terminal import print_json, print_table, say
 from tileloom.wire.errors import InvalidInput, TileloomError
 
-_ALLOWED = {"fp32": 1e-3, "fp16": 0.1}
+_ALLOWED = {"fp32": 1e-3, "fp16": 0.1, "int8": 0.1}
 """The largest difference from the CPU in a probability, an ROC AUC, or a feature of a vector of length 1."""
 
 
@@ -46,7 +46,7 @@ def _compare(folder: Path, target: Target, image: Path | None, found: dict[str, 
                 answers = check_model(client, info, images)
             except InvalidInput as error:
                 raise InvalidInput(f"{error}; give an image that {info.name} takes, with --image") from None
-            is_reference = (info.device, info.precision) == ("cpu", "fp32")
+            is_reference = (info.device, info.precision) in (("cpu", "fp32"), ("cpu", "int8"))
             expected = {} if is_reference else check_model(reference, info, images)
             for rpc, answer in answers.items():
                 row = {"model": info.name, "rpc": rpc, "rate": answer.rate, "unit": f"{answer.unit}/s"}
@@ -83,7 +83,11 @@ def _print(found: dict[str, Any]) -> None:
         print_table(
             [("MODEL", "RPC", "RATE", *(("ON THE CPU", "LARGEST DIFFERENCE") if compared else ("", ""))), *rows]
         )
-        print("" if compared else "\nThe models run on the CPU in float32, so there is nothing to compare them with.")
+        print(
+            ""
+            if compared
+            else "\nThe models run on the CPU as they are stored, so there is nothing to compare them with."
+        )
     for problem in found["problems"]:
         print(f"Problem: {problem}")
 

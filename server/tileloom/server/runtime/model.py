@@ -30,7 +30,8 @@ class Model:
         self.size = usual_tile(self.manifest)
         """The input size of a whole image, or of a default tile."""
         # An option on the server outranks the manifest.
-        self.precision = devices[0].precision or self.manifest.runtime.precision or "fp32"
+        asked = devices[0].precision or self.manifest.runtime.precision or "fp32"
+        self.precision = "int8" if self.manifest.quantized else asked
         self._stored, self._devices = stored, devices
         self.session = self._open(stored.graph, self.manifest.output.name)
         self._builder = ThreadPoolExecutor(1, "layers")  # Its thread starts with the first layer that is asked for.
@@ -66,7 +67,9 @@ class Model:
         return building.result() if building.done() else await asyncio.shield(asyncio.wrap_future(building))
 
     def _open(self, graph: bytes, output: str) -> Session:
-        return Session(self.name, graph, self._stored.path.parent, self.manifest, output, self._devices, self.precision)
+        return Session(
+            self.name, graph, self._stored.path.parent, self.manifest, output, self._devices, self.precision == "fp16"
+        )
 
     def _check_output(self) -> None:
         output, spec = self.sample_output, self.manifest.output

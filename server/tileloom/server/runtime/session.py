@@ -22,7 +22,7 @@ from tileloom.core.types import Array, Shape
 from tileloom.server.runtime.cores import Run, share_cores
 from tileloom.server.runtime.device import Device, DeviceArray, OutOfMemory, Tensor, concatenate
 from tileloom.wire.errors import InvalidInput, ModelFailure
-from tileloom.wire.settings import FeatureSettings, Precision
+from tileloom.wire.settings import FeatureSettings
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Session:
         manifest: Manifest,
         output: str,
         devices: Sequence[Device],
-        precision: Precision = "fp32",
+        in_half: bool = False,
     ) -> None:
         """`folder` holds the graph's external data."""
         self.name, self.devices = name, devices
@@ -71,10 +71,10 @@ class Session:
         self._affine = [
             part if self._spec.channels_last else part[:, None, None] for part in manifest.preprocessor().affine
         ]
-        half = precision == "fp16" or self._spec.dtype == "float16"
+        half = in_half or self._spec.dtype == "float16"
         try:
             self._cost = estimate_cost(graph, (self._spec.batch or 1, *self._usual_shape))
-            graph = to_half(graph, folder) if precision == "fp16" else graph
+            graph = to_half(graph, folder) if in_half else graph
             options: dict[str, Any] = {"half": half, "channels_last": bool(manifest.runtime.channels_last)}
             options["blocked"] = self._cost.blocked
             sessions = [device.open_session(graph, folder, **options) for device in devices]
