@@ -1,5 +1,6 @@
 """Which files are read in windows, and by which library."""
 
+import importlib.util
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,9 +40,11 @@ def raster_pixels(path: Path, limits: Limits, any_tiff: bool = False, has_mpp: b
     """
     if path.suffix.lower() not in TIFF_SUFFIXES:
         return math.inf if path.suffix.lower() in SLIDE_SUFFIXES else 0
-    try:
+    if not (any_tiff or has_mpp or importlib.util.find_spec("tifffile")):
+        return 0  # The base install sends every TIFF whole.
+    with needing_slides_extra():
         import tifffile
-
+    try:
         with tifffile.TiffFile(path) as file:
             page = file.pages.first
             pixels: int = page.imagelength * page.imagewidth
