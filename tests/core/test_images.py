@@ -9,6 +9,7 @@ import cv2
 import grpc
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 from tileloom.client import InvalidInput, LimitExceeded
@@ -146,6 +147,19 @@ def test_a_jpeg_has_the_pixels_that_pillow_gives(options):
         for file in (data, data.replace(b"\xff\xda", b"stray\xff\xda", 1)):
             np.testing.assert_array_equal(decode(file), expected)
             np.testing.assert_array_equal(prepare(file, "resize=9x7:bicubic"), prepare(expected, "resize=9x7:bicubic"))
+
+
+def test_the_fast_dct_is_used_only_on_request_and_only_for_jpeg():
+    for pixels in (GREY, COLOUR):
+        data = encode(pixels, "JPEG")
+        fast = prepare(data, "fast-jpeg")
+        assert 0 < np.abs(fast - prepare(data)).max() < 16
+        np.testing.assert_array_equal(fast, simplejpeg.decode_jpeg(data, fastdct=True))
+        np.testing.assert_array_equal(
+            prepare(encode(pixels, "JPEG", exif=orientation(6)), "fast-jpeg"), np.rot90(fast, -1)
+        )
+    for other in (encode(COLOUR), encode(COLOUR, "WEBP"), encode(Image.fromarray(COLOUR).convert("CMYK"), "JPEG")):
+        np.testing.assert_array_equal(prepare(other, "fast-jpeg"), prepare(other))
 
 
 def test_a_phones_second_picture_is_passed_over():

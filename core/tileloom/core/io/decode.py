@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from tileloom.core.io.channels import JoinedChannels
-from tileloom.core.io.files import decoding, describe
-from tileloom.core.io.jpeg import open_plain_jpeg
+from tileloom.core.io.files import decoding, describe, upright
+from tileloom.core.io.jpeg import decode_with_fast_dct, open_plain_jpeg
 from tileloom.core.io.photographs import open_photograph
 from tileloom.core.io.source import ArraySource, ImageSource, Shortcut
 from tileloom.core.io.source import Pixels as Pixels
@@ -78,15 +78,25 @@ class LazyImage:
 
     def __init__(self, data: ImageData, limits: Limits, axes: int = 2) -> None:
         self._limits, self._open = limits, partial(open_image, data, "image", limits, axes)
-        source = self._open()
+        self._data, source = data, self._open()
         self._unread: ImageSource | None = source
         self.size, self.channels, self.geometry = source.size, source.channels, source.geometry
         self.itemsize, self.is_photograph = source.itemsize, source.kind == "photograph"
 
-    def decode(self, channels: int | None = 3, shortcut: Shortcut | None = None, raw: bool = False) -> Pixels:
-        """Transparency is laid over white, unless the caller takes as many `channels` as there are with it."""
+    def decode(
+        self, channels: int | None = 3, shortcut: Shortcut | None = None, raw: bool = False, fast_dct: bool = False
+    ) -> Pixels:
+        """Transparency is laid over white, unless the caller takes as many `channels` as there are with it.
+
+        `fast_dct` decodes a JPEG file as TensorFlow does, which moves pixels by a few levels.
+        """
         # A source that has been read may hold a copy of the pixels, so it is not kept.
         source, self._unread = self._unread or self._open(), None
+        jpeg = (
+            self._data if fast_dct and isinstance(self._data, bytes) and self.is_photograph and source.lossy else None
+        )
+        if jpeg and (decoded := decode_with_fast_dct(jpeg, source.channels)) is not None:
+            return Pixels(upright(decoded, source.orientation), geometry=source.geometry)
         with decoding("image", self._limits):
             pixels = source.read_pixels(raw, shortcut)
         values = pixels.values

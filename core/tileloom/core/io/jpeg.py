@@ -46,3 +46,13 @@ class PlainJpeg(ImageSource):
         photograph = open_photograph(self._data, self._what)
         assert photograph
         return photograph
+
+
+def decode_with_fast_dct(data: bytes, channels: int) -> Array | None:
+    """The pixels that TensorFlow gives, before any turning. None unless the file is a sound grey or colour JPEG."""
+    try:
+        if simplejpeg.decode_jpeg_header(data)[2] not in _COLOUR_SPACES:
+            return None
+        return np.asarray(simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", fastdct=True))
+    except (ValueError, KeyError):
+        return None

@@ -48,8 +48,8 @@ class Photograph(ImageSource):
         # Pillow keeps only the high byte of 16-bit colour.
         self._is_deep_colour = image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile)
         self._maxval = _netpbm_maxval(image, data, what) if image.format == "PPM" else None
-        self._orientation = _orientation(image, data)
-        self.size = size_of(image)[:: -1 if self._orientation in (5, 6, 7, 8) else 1]
+        self.orientation = _orientation(image, data)
+        self.size = size_of(image)[:: -1 if self.orientation in (5, 6, 7, 8) else 1]
         grey = image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
         self._mode = ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
         self.channels = len(self._mode)
@@ -74,16 +74,16 @@ class Photograph(ImageSource):
             values = np.rint(values * (self._maxval / 65535)).astype(np.uint16)
         elif self._maxval and self._maxval < 255:
             values = np.rint(values * (self._maxval / 255)).astype(np.uint8)
-        return upright(np.atleast_3d(values), self._orientation)
+        return upright(np.atleast_3d(values), self.orientation)
 
     def read_pixels(self, raw: bool, shortcut: Shortcut | None) -> Pixels:
         image = self._image
         if self._is_deep_colour or image.mode == "F" or image.mode.startswith("I"):
             return self._pixels(self.read(), self._maxval)
         image = image if image.mode == self._mode else image.convert(self._mode)  # type: ignore[assignment]
-        if shortcut and "A" not in self._mode and self._orientation == 1:
+        if shortcut and "A" not in self._mode and self.orientation == 1:
             return self._pixels(np.atleast_3d(np.asarray(shortcut(image))))
-        return self._pixels(upright(np.atleast_3d(np.asarray(image)), self._orientation))
+        return self._pixels(upright(np.atleast_3d(np.asarray(image)), self.orientation))
 
 
 def _orientation(image: Image.Image, data: bytes) -> int:

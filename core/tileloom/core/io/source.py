@@ -38,6 +38,8 @@ class ImageSource(ABC):
     kind: Literal["photograph", "bands", "channels"] = "bands"
     """A photograph's second or fourth channel is transparency. An extra band may be. A channel never is."""
     lossy: bool = False
+    orientation: int = 1
+    """The Exif or TIFF tag, which reading follows."""
 
     @abstractmethod
     def read(self) -> Array:

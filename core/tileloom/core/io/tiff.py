@@ -45,8 +45,8 @@ class Tiff(ImageSource):
         self.itemsize = page.dtype.itemsize
         self.lossy = page.compression in _JPEG
         spacing, unit = _pixel_size(file, page)
-        self._orientation = page.tags.valueof("Orientation", 1)
-        order = "XYZ" if sides.get("Z", 1) > 1 else "XY" if self._orientation in (5, 6, 7, 8) else "YX"
+        self.orientation = page.tags.valueof("Orientation", 1)
+        order = "XYZ" if sides.get("Z", 1) > 1 else "XY" if self.orientation in (5, 6, 7, 8) else "YX"
         self.size = tuple(sides[axis] for axis in order)
         known = unit and all(spacing.get(axis, 0) > 0 for axis in order)
         self.geometry = Geometry(tuple(spacing[a] for a in order), unit) if known else Geometry((1.0,) * len(order))
@@ -73,7 +73,7 @@ class Tiff(ImageSource):
         order = [self._axes.index(axis) for axis in ("XYZCS" if len(self.size) == 3 else "YXCS") if axis in self._axes]
         values = values.transpose(*order, *(axis for axis in range(values.ndim) if axis not in order))
         values = values.reshape(*values.shape[: len(self.size)], self.channels)
-        return upright(values, self._orientation) if len(self.size) == 2 else values
+        return upright(values, self.orientation) if len(self.size) == 2 else values
 
     def _check_whole(self) -> None:
         """tifffile leaves out what is missing, or fills it with zeros."""

@@ -56,12 +56,12 @@ class Preprocessor:
             steps[after:after] = parse_step(f"resize={size[0]}x{size[1]}")
         self.steps = steps
         self._first_scaled = next((step for step in steps if step.scale), Step("none"))
-        self._keeps_bands = "bands" in names
+        self._keeps_bands, self._fast_dct = "bands" in names, "fast-jpeg" in names
         on_host = _after_last([not step.affine for step in steps])
         self.affine = _compose(steps[on_host:], channels)
         """The trailing `rescale` and `normalize` steps as a scale and an offset, each float32 of (channels,)."""
         self._host_steps = self._volume_steps = steps[:on_host]
-        self._shortcut = steps[0].resize_image if steps and steps[0].pillow_method else None
+        self._shortcut = steps[0].resize_image if steps and steps[0].pillow_method and not self._fast_dct else None
         if axes == 2 and "axes" not in names:
             after = _after_last([step.name == "orient" for step in steps])
             self._volume_steps = [*steps[:after], *parse_step("axes=zyx"), *steps[after:on_host]]
@@ -128,7 +128,7 @@ class Preprocessor:
     def _decode(self, image: LazyImage, shortcut: Shortcut | None = None) -> Pixels:
         self._steps_for(len(image.size))
         channels = image.channels if self._keeps_bands else self.channels
-        return image.decode(channels, shortcut, raw=self._first_scaled.name == "raw")
+        return image.decode(channels, shortcut, raw=self._first_scaled.name == "raw", fast_dct=self._fast_dct)
 
     def _moves(self, axes: int) -> bool:
         return axes == 3 or any(step.move for step in self._host_steps)

@@ -19,6 +19,7 @@ from tileloom.wire.settings import parse_size
 
 _METHOD = f"[:{'|'.join(METHODS)}][:float]"
 USAGE = {
+    "fast-jpeg": "fast-jpeg",
     "gray": "gray",
     "rgb": "rgb",
     "bgr": "bgr",
@@ -169,7 +170,7 @@ def _build_values(name: str, arguments: list[str]) -> Step | None:
             return Step(name, lambda pixels: pixels[..., ::-1], keeps_8bit=True)
         case "bands", [text] if min(numbers := [int(part) for part in text.split("/")]) > 0:
             return Step(name, partial(intensity.bands, numbers=numbers), keeps_8bit=True)
-        case "rgb" | "flatten", []:  # Pixels start as RGB, and the manifest's layout does the flattening.
+        case "rgb" | "fast-jpeg" | "flatten", []:  # The decoder does the first two, and the manifest's layout the last.
             return Step(name, affine=(np.ones(1), np.zeros(1)))
         case "raw" | "8bit", []:
             return Step(name, scale="stored" if name == "raw" else "8bit", affine=(np.ones(1), np.zeros(1)))
