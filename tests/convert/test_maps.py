@@ -32,6 +32,11 @@ def test_small_logits_are_up_sampled_bilinearly(tmp_path, last):
 def test_a_network_without_padding_gives_the_centre_even_at_half_the_size(tmp_path):
     model = graph("(float[N,1,16,16] x) => (float[N,2,8,8] y) { y = Conv(x, w) }", w=normal(2, 1, 9, 9))
     assert make_model(tmp_path / "m", model, "segment").manifest.output.margin == 4
+    image = noise(16, 16)
+    (logits,) = Runner(model).run({"x": image[None, None] / np.float32(255)})[0]
+    with embedded(tmp_path / "m") as address, Client(address) as client:
+        found = client.segment("m", image, probabilities=True).probabilities[4:12, 4:12, 1]
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(logits[0] - logits[1])), atol=1e-5)
 
 
 def test_maps_that_are_both_trimmed_and_coarse_are_refused(tmp_path):

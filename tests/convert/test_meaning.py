@@ -83,6 +83,9 @@ def test_several_sigmoids_for_each_pixel_are_not_taken_for_exclusive_classes(tmp
         make_model(tmp_path / "m", model, "segment")
     assert make_model(tmp_path / "m", model, "segment", activation="none").manifest.output.kind == "scores"
     assert make_model(tmp_path / "n", model, "segment-multilabel").manifest.output.kind == "probabilities"
+    with embedded(tmp_path / "n") as address, Client(address) as client:
+        found = client.segment("n", noise(8, 8), probabilities=True).probabilities
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(noise(8, 8, 1) / -255 * normal(2))), atol=1e-5)
 
 
 class Calibration(quantization.CalibrationDataReader):

@@ -62,17 +62,17 @@ def test_agreement_counts_changed_answers_by_how_sure_they_were(models):
     assert (found.share, found.loss) == pytest.approx((0.5, 0.5))
 
 
-def test_an_int8_model_serves_and_says_what_it_is(tmp_path):
+def test_an_int8_model_serves_and_says_what_it_is(cli, tmp_path):
     make_model(tmp_path / "m", network(), "segment")
     paths = [save(tmp_path / f"images/{index}.png", image) for index, image in enumerate(IMAGES)]
-    done = quantize(tmp_path / "m", paths, tmp_path / "q")
-    assert (done.calibration_images, done.held_out_images, done.layers) == (12, 12, 6)
+    done = cli("quantize", tmp_path / "m", tmp_path / "images", "--out", tmp_path / "q", "--json").json
+    assert (done["calibration_images"], done["held_out_images"], done["layers"]) == (12, 12, 6)
     weights = [onnx.numpy_helper.to_array(t) for t in onnx.load(tmp_path / "q/model.onnx").graph.initializer]
     assert max(np.abs(values).max() for values in weights if values.dtype == np.int8) in (63, 64)
     with embedded(tmp_path) as address, Client(address) as client:
         before, after = (client.segment(name, paths[5], probabilities=True).probabilities for name in "mq")
         assert 0 < np.abs(before - after).mean() < 0.02
-    assert read_model(tmp_path / "q").manifest.quantized
+        assert [info.precision for info in client.models()] == ["fp32", "int8"]
     again = quantize(tmp_path / "m", paths, tmp_path / "again")
     assert read_model(again.folder).version == read_model(tmp_path / "q").version
     with pytest.raises(InvalidSettings, match="quantised already"):

@@ -243,4 +243,6 @@ def edit_manifest(data: bytes, tables: dict[str, dict[str, Any]]) -> bytes:
                 table.pop(key, None)
             else:
                 table[key] = value
+        if not table:
+            del document[name]
     return tomlkit.dumps(document).encode()
