@@ -143,6 +143,7 @@ def test_predictions_that_can_be_read_in_two_ways(score, predictions, options, m
         "image,y_true,y_prob,sex,age / a,0,0.1,1,30.5 / b,1,0.8,0,41.0 / c,1,0.4,1,7.25",
         "image,y_true,y_prob,patient_id,site / a,0,0.1,0,x / b,1,0.8,1,x / c,1,0.4,2,y",
         "image,y_true,benign,malignant,sex / a,0,0.9,0.1,1 / b,1,0.2,0.8,0 / c,1,0.6,0.4,1",
+        "image,label,pred / a,0,0 / b,1,1 / c,1,0",
         "image,y_true,y_pred / a,0,0 / b,1,1 / c,1,0",
     ],
 )

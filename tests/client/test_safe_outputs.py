@@ -48,7 +48,15 @@ def test_a_file_is_replaced_only_if_it_is_an_earlier_output(run, folder, models,
     assert (folder / "model.onnx").read_bytes() == (models / "colour/model.onnx").read_bytes()
     for _ in range(2):
         run(command, "colour", "images", "--out", name)
-    assert not list(folder.glob(".*"))
+    assert {path.name for path in folder.glob(".*")} <= {".tileloom"}
+
+
+def test_a_corrected_table_is_the_users(run, folder):
+    run("classify", "colour", "images", "--out", "scores.csv")
+    (folder / "scores.csv").write_bytes(b"".join((folder / "scores.csv").read_bytes().splitlines(keepends=True)[:-1]))
+    (folder / "copy.csv").write_text((folder / "scores.csv").read_text())
+    for name in ("scores.csv", "copy.csv"):
+        assert "--force" in run("classify", "colour", "images", "--out", name, status=2).err
 
 
 def test_a_corrected_mask_is_the_users(run, folder):

@@ -66,7 +66,9 @@ class _Reading:
         if self.truth_tables:
             return truth_from_tables(self.truth_tables, list(self.rows), labels, self.task)
         if not any("/" in name for name in self.rows):
-            raise InvalidSettings(f"the files in {self.table.path} have no class folders; give the truth with --truth")
+            raise InvalidSettings(
+                f"the files in {self.table.path} have no class folders; give --truth, or head its column 'truth'"
+            )
         files = [File(Path(name), tuple(name.split("/")[-2:-1])) for name in self.rows]
         return truth_from_folders(files, labels, self.ignore)
 
@@ -222,7 +224,8 @@ def _label_column(table: Table, numeric: list[int], is_truth: bool) -> int | Non
         heading = table.columns[scores[0]]
         raise InvalidSettings(
             f"{table.path}: {heading} may be the confidence in the label beside it, or one class's probability; "
-            f'head it "confidence", or with its class, as in {heading}_1'
+            f'head it "confidence", or with its class, as in {heading}_1; '
+            'if the label is the true one, head that "truth"'
         )
     if found := stated or usual:
         return found[0]
@@ -244,6 +247,7 @@ def saved_scores(
         raise InvalidSettings(f"give one table of predictions; found {len(others) + 1}")
     numeric = numeric_columns(table)
     has_truth = len(table.columns) > 1 and any(column not in numeric for column in table.named(TRUTH_COLUMNS))
+    has_truth |= bool(table.named(("label",)) and set(table.named(PREDICTED_COLUMNS)) - set(numeric))
     truth_tables = read_tables(truth) if truth else [table] * has_truth
     is_truth = any(other.path.samefile(table.path) for other in truth_tables)
     reading = _Reading(table, _distinct_rows(table), truth_tables, ignore, task, logits)

@@ -22,7 +22,7 @@ from tileloom.client.datasets.files import (
     split_name,
 )
 from tileloom.client.datasets.records import Lines, read_json_lines, read_parquet
-from tileloom.wire.errors import InvalidInput, listing
+from tileloom.wire.errors import InvalidInput
 
 _FILE_COLUMNS = (
     *(
@@ -38,7 +38,7 @@ _FILE_COLUMNS = (
         "imagelabel",
         "img",
     ),
-    *("image0", "image1", "item", "name", "case", "id"),
+    *("image0", "image1", "item", "name", "case", "idcode", "id"),
 )
 _OTHER_FILES = ("mask", "region", "truth", "label")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -163,7 +163,7 @@ def _find_layout(rows: list[list[str]]) -> tuple[int | None, int, int]:
     for index, cells in enumerate(rows):
         if (named := _headed_file_column(cells)) is not None and len(cells) >= least:
             return index, index + 1, named
-    raise ValueError(f"no column holds image file names, or is headed with one of {listing(_FILE_COLUMNS[:5])}")
+    raise ValueError('no column holds image file names; if the names have no extensions, head their column "file"')
 
 
 def read_text(path: Path) -> str:

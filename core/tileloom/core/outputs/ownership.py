@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tileloom.core.outputs.locks import locked
-from tileloom.core.outputs.signatures import is_recognised
+from tileloom.core.outputs.signatures import is_recognised, is_score_table
 from tileloom.wire.errors import InvalidSettings
 
 LEDGER = ".tileloom"
@@ -42,7 +42,8 @@ def record(paths: Iterable[Path], run: str) -> None:
     """Note files that have just been written. A later line about a name replaces the earlier ones."""
     for path in paths:
         ledger = path.with_name(LEDGER)
-        if run or ledger.exists() or not is_recognised(path):
+        # People correct score tables by hand, and only a checksum shows that.
+        if run or ledger.exists() or not is_recognised(path) or is_score_table(path):
             with ledger.open("a", encoding="ascii") as stream:
                 stream.write("\n" + json.dumps([path.name, _checksum(path), run]))
 

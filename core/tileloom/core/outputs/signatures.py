@@ -15,7 +15,7 @@ _FASTEST_ZLIB = b"\x78\x01"
 
 def is_recognised(path: Path) -> bool:
     try:
-        return any(test(path) for test in _TESTS.get(path.suffix.lower(), (_is_features, _is_score_table)))
+        return any(test(path) for test in _TESTS.get(path.suffix.lower(), (_is_features, is_score_table)))
     except (OSError, ValueError, csv.Error, zipfile.BadZipFile):
         return False
 
@@ -97,14 +97,15 @@ def _is_features(path: Path) -> bool:
         return archive.namelist() == ["paths.npy", "labels.npy", "features.npy"]
 
 
-def _is_score_table(path: Path) -> bool:
+def is_score_table(path: Path) -> bool:
     """Its first rows hold float32 values rounded to nine digits, as other writers of tables do not give them."""
     import numpy as np
 
-    with path.open(encoding="utf-8", newline="") as stream:
+    with path.open(encoding="utf-8", errors="replace", newline="") as stream:
         if stream.read(5) != "file,":
             return False
-        stream.readline()
+        if not stream.readline().endswith("\r\n"):
+            return False
         rows = list(csv.reader(stream.readlines(2**16)))
     cells = [cell for row in rows for cell in row[1:]]
     values = np.array(cells, np.float64)
@@ -118,5 +119,5 @@ _TESTS: dict[str, tuple[Callable[[Path], bool], ...]] = {
     ".npz": (_is_features, _is_item_states),
     ".json": (_is_report,),
     ".html": (_is_page,),
-    ".csv": (_is_item_table, _is_score_table),
+    ".csv": (_is_item_table, is_score_table),
 }
