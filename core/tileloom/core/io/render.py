@@ -17,7 +17,7 @@ _TINT = 80
 """The opacity of a class's colour in an overlay, out of 255."""
 _HUES = [colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.75, 1 - index % 3 * 0.15) for index in range(255)]
 _COLOURS = (np.array([(0, 0, 0), *_HUES]) * 255).astype(np.uint8)
-_OVERLAY_COLOURS = _COLOURS[:, [2, 0, 1]]
+OVERLAY_COLOURS = _COLOURS[:, [2, 0, 1]]
 """Class 1 is green, since red is lost on stained tissue and on the retina."""
 _BLACK_AND_WHITE = np.array([(0, 0, 0), (255, 255, 255)], np.uint8)
 
@@ -84,6 +84,6 @@ def overlay(pixels: Array, ids: Array, geometry: Geometry) -> bytes:
         marks[1:] |= differs
         marks[:-1] |= differs
     opacity = np.where(outline, np.uint8(255), np.uint8(_TINT)) * (ids > 0)
-    colours = _paletted(np.ascontiguousarray(ids), _OVERLAY_COLOURS).convert("RGB")
+    colours = _paletted(np.ascontiguousarray(ids), OVERLAY_COLOURS).convert("RGB")
     blended = Image.composite(colours, _picture(pixels).convert("RGB"), Image.fromarray(opacity))
     return _encode(blended, "PNG", compress_level=1)

@@ -10,7 +10,7 @@ import numpy as np
 from rasterio import Affine, features, warp
 
 from tileloom.core.io.rasters.base import Box, Georeference, Raster, Window, blocks
-from tileloom.core.io.render import class_colours
+from tileloom.core.io.render import OVERLAY_COLOURS
 from tileloom.core.types import Array, Size
 from tileloom.wire.errors import InvalidInput
 
@@ -148,7 +148,7 @@ def write_outlines(
     """
     properties = [
         {"objectType": "annotation", "classification": {"name": label, "color": colour}, "class": label}
-        for label, colour in zip(labels, class_colours(len(labels)).tolist(), strict=True)
+        for label, colour in zip(labels, OVERLAY_COLOURS[: len(labels)].tolist(), strict=True)
     ]
     to_world, separator = _to_world(georeference, factors), "\n"
     with path.open("w", encoding="utf-8") as file:
