@@ -32,6 +32,9 @@ from tileloom.wire.settings import Precision
 
 log = logging.getLogger(__name__)
 
+_CLOSING_SECONDS = 0.5
+"""Enough for a connection to close in good order. Cut off, its client prints a line on standard error."""
+
 Supervisor = Callable[[CollectorRegistry, Probes], AbstractContextManager[None]]
 """For one worker of several: what takes its metrics and probes, in place of a port."""
 
@@ -181,7 +184,11 @@ def embedded(
     with tempfile.TemporaryDirectory(prefix="tileloom-", dir=parent) as private:
         root = None if models is None else Path(models)
         settings = ServerSettings(
-            root, f"unix:{private}/socket", device if root else "cpu", precision=precision, drain_seconds=0
+            root,
+            f"unix:{private}/socket",
+            device if root else "cpu",
+            precision=precision,
+            drain_seconds=_CLOSING_SECONDS,
         )
         with in_background(settings) as address:
             yield address
