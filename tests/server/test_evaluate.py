@@ -85,6 +85,10 @@ def test_a_class_of_one_picture_claims_no_certainty(client):
     assert report["metrics"]["recall"] > 0.99 and report["intervals"]["recall"][0] < 0.75
 
 
+def test_a_class_that_is_never_right_caps_the_interval_of_a_mean(client):
+    assert classified(client, [0] * 4 + [1] * 4, [0] * 8)["intervals"]["balanced_accuracy"][1] < 0.8
+
+
 def test_no_mistakes_in_a_few_groups_count_as_a_few_items(client):
     report = classified(client, [0, 1] * 50, [0, 1] * 50, groups=np.arange(100) // 20)
     assert report["intervals"]["accuracy"] == approx(list(stats.binomtest(5, 5).proportion_ci(method="wilson")))

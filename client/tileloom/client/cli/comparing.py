@@ -41,4 +41,4 @@ def compare(
     if failed := max(len(data[side]["failed"]) for side in "ab"):
         say(f"error: {failed:,} items failed when they were scored, and are in none of these figures")
         raise typer.Exit(FAILED)
-    enforce(gates, summary.as_figures(data))
+    enforce(gates, summary.as_figures(data), "changes by")

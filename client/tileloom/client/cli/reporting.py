@@ -145,8 +145,8 @@ def print_blocks(blocks: Iterable[Block]) -> None:
         print_table([[block]] if isinstance(block, str) else block)
 
 
-def enforce(gates: Iterable[Gate], data: dict[str, Any]) -> None:
-    misses = [miss for gate in gates for miss in gate.misses(data)]
+def enforce(gates: Iterable[Gate], data: dict[str, Any], verb: str = "is") -> None:
+    misses = [miss for gate in gates for miss in gate.misses(data, verb)]
     for miss in misses:
         say(f"missed: {miss}")
     if misses:

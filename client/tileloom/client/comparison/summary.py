@@ -21,7 +21,7 @@ _MOST_ROWS = 10
 
 
 def _signed(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:+.4f}"
+    return "undefined" if value is None else f"{value:+z.4f}"
 
 
 def verdict(name: str, entry: Data) -> str:

@@ -58,11 +58,11 @@ class Gate:
     comparison: str
     limit: float
 
-    def misses(self, data: Data) -> list[str]:
+    def misses(self, data: Data, verb: str = "is") -> list[str]:
         """Each figure that fails. An undefined one does, and so does a gate that finds no figure."""
         found = list(self._figures(data)) or [(self.metric, None)]
         return [
-            f"{self.text}, as {name} is {'undefined' if value is None else f'{value:.6g}'}"
+            f"{self.text}, as {name} {'is undefined' if value is None else f'{verb} {value:.6g}'}"
             for name, value in found
             if value is None or not _COMPARISONS[self.comparison](value, self.limit)
         ]

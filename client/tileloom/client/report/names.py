@@ -93,7 +93,7 @@ def class_keys(task: str, extras: Sequence[str]) -> list[str]:
 
 def name_of(key: str, data: Data) -> str:
     settings = data["settings"]
-    unit = str(settings.get("distance_unit")).replace("um", "µm").replace("pixels", "px")
+    unit = (settings.get("distance_unit") or "pixels").replace("um", "µm").replace("pixels", "px")
     if key == "top_k_accuracy":
         return f"Top-{settings['top_k']} accuracy"
     if key == "f1" and segments(data["task"]):

@@ -66,6 +66,9 @@ def _shares_of_items(
     """Intervals that allow for the mistakes which a small class, or a perfect score, does not show."""
     totals, found = draws.by_set.sum(axis=0), {}
     counted = occurs(totals) & classes.counted[draws.ids]
+    # A resample that lacks a class says nothing about a mean over them all, unless many resamples lack one.
+    undefined = np.isnan(draws.per_class["recall"])
+    complete = (undefined == undefined[0]).all(axis=1)
     for name in resampled:
         average, _, rate = name.rpartition("_")
         rate = "recall" if average == "balanced" else rate
@@ -78,7 +81,8 @@ def _shares_of_items(
         ):
             weights = counted * {"weighted": support(totals), "balanced": support(totals) > 0}.get(average, 1)
             combined = mean_interval(draws.overall[name][0], draws.per_class[rate][0], per_class[rate], weights)
-            found[name] = widest(resampled[name], combined)
+            own = percentile_interval(np.where(complete, draws.overall[name], np.nan), resampler.count)
+            found[name] = widest(own if complete.mean() > 0.9 else resampled[name], combined)
     right = {name: values for name, values in table.means.items() if values.dtype == bool}
     for name, values in ({"accuracy": np.asarray(table.hits.any(axis=1))} | right).items():
         found[name] = wilson_interval(resampler.by_set(values), resampler.by_set(table.sizes), resampler.grouped)
