@@ -36,6 +36,13 @@ class Context:
         (top, bottom), (left, right) = (self._span(core[axis], core[axis + 2], size[axis], axis) for axis in (0, 1))
         return Box(top, left, bottom, right)
 
+    def waste(self, side: int) -> float:
+        """About what share of the arithmetic is done twice, with windows of this side."""
+        if self.tiling.tile == "whole":
+            return sum(2 * halo / side for halo in self.reach)
+        pairs = zip(self.reach, self.step, strict=True)
+        return sum((tile - step if self.tight and side % step == 0 else tile) / side for tile, step in pairs)
+
     def _span(self, start: int, end: int, length: int, axis: int) -> tuple[int, int]:
         reach, step = self.reach[axis], self.step[axis]
         if self.tight:  # From the first tile that touches the core to the last, which may be one that was moved inward.

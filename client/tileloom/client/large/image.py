@@ -24,6 +24,9 @@ from tileloom.wire.settings import Tiling
 
 _WINDOW_BYTES = 3 * 3072**2
 """Of the stored values that one call answers for. Tiles on a border run twice, so large windows waste least."""
+_SMALL_WINDOW_BYTES = 3 * 2048**2
+"""A message under 16 MiB reuses its buffers, and costs a third less to send. It is chosen where little is wasted."""
+_LITTLE_WASTE = 0.07
 _SCORE_BYTES = 2**27
 _MOST_ENLARGEMENT = 4
 
@@ -88,7 +91,7 @@ class LargeImage:
         from tileloom.core.transforms.windows import window_steps
 
         info, raster, pixels = self._info, self.raster, math.prod(self.size)
-        side = self.settings.window or self._usual_side(scores)
+        side = self.settings.window or self._side(_WINDOW_BYTES, scores)
         whole = WindowPlan(self.size, max(self.size), None, tiling, ())
         if (max(self.size) <= side or (not self.settings.window and pixels <= side**2)) and not raster.full_scale:
             return whole
@@ -101,10 +104,13 @@ class LargeImage:
             if self.settings.window or pixels > self._limits.pixels:
                 raise InvalidSettings(f"{self.path}: {error}") from None
             return whole
+        small = self._side(_SMALL_WINDOW_BYTES, scores)
+        if not self.settings.window and context.waste(small) <= _LITTLE_WASTE:
+            side = small
         return WindowPlan(self.size, side, context, context.tiling, () if steps == info.preprocess else steps)
 
-    def _usual_side(self, scores: bool) -> int:
-        pixels = _WINDOW_BYTES // max(self.raster.channels * self.raster.dtype.itemsize, 3)
+    def _side(self, most_bytes: int, scores: bool) -> int:
+        pixels = most_bytes // max(self.raster.channels * self.raster.dtype.itemsize, 3)
         pixels = min(pixels, _SCORE_BYTES // (4 * len(self._info.labels))) if scores else pixels
         side = math.isqrt(pixels)
         return side // 1024 * 1024 or max(side // SMALLEST_WINDOW, 1) * SMALLEST_WINDOW
