@@ -191,6 +191,18 @@ def test_values_are_mapped(values, text, expected):
         np.testing.assert_array_equal(mapped(data, text), np.array(expected)[THREE])
 
 
+def test_a_gif_whose_colours_were_renumbered_is_not_read_by_index():
+    ids = np.where(DISC, 2, 0)
+    compacted = encode(paletted(ids, COLOURS), "GIF")
+    assert np.asarray(Image.open(io.BytesIO(compacted))).max() == 1
+    with pytest.raises(InvalidInput, match="label-map"):
+        read(compacted, classes=3)
+    with pytest.raises(InvalidInput, match="label map"):
+        mapped(compacted, "0=sky,1=road,2=car")
+    np.testing.assert_array_equal(mapped(compacted, CVAT), ids)
+    np.testing.assert_array_equal(read(encode(paletted(ids, COLOURS), "GIF", optimize=False), classes=3).ids, ids)
+
+
 def test_several_values_and_classes_can_be_ignored():
     stored = np.array([1, 254, 255], np.uint8)[THREE]
     np.testing.assert_array_equal(read(stored, 3, ignore=[254, 255]).ignored, THREE > 0)

@@ -123,6 +123,11 @@ def test_series_are_told_apart_by_their_headers(tmp_path):
         load(Series(found[0].paths + found[2].paths))
 
 
+def test_slices_whose_series_id_was_blanked_belong_together_by_their_folder(tmp_path):
+    folders = [write_series(tmp_path / name, POSITIONS, SeriesInstanceUID="") for name in "ab"]
+    assert [len(series.paths) for series in find_series(p for folder in folders for p in folder.iterdir())] == [5, 5]
+
+
 def test_monochrome1_is_inverted_unless_the_model_takes_raw_values(tmp_path):
     path = write_series(tmp_path, POSITIONS[:1], PhotometricInterpretation="MONOCHROME1") / "0"
     assert received(path).geometry == Geometry((1.1, 0.8), "mm")
@@ -273,6 +278,10 @@ def test_trimming_is_undone_and_a_region_needs_what_it_depends_on(steps):
     values, inverse = prepare(nifti(volume, turn=ORIENTATIONS[0]), f"raw,orient=RAS,{steps}")
     assert all(values.any(axis=others).all() for others in ((1, 2), (0, 2), (0, 1)))
     np.testing.assert_allclose(restore(values[None, ..., 0], inverse)[0], volume, atol=1e-2)
+    # What was trimmed must be left out, and not be given scores of 0, which a sigmoid would make into a class.
+    np.testing.assert_allclose(
+        restore(np.ones((1, *inverse.size)), inverse)[0].sum(), np.prod(inverse.covered_size), 1e-6
+    )
     region = noise(*volume.shape, seed=1) > 240
     partial = restore(np.where(inverse.needed(region), values[..., 0], 9999)[None], inverse)[0]
     np.testing.assert_allclose(partial[region], volume[region], atol=1e-2)
@@ -324,6 +333,7 @@ def test_planes_and_overlays_show_the_object_whatever_the_orientation():
 
 
 def test_the_reference_files_give_their_sums_and_centroids(data):
+    assert [len(series.paths) for series in find_series((data / "volumes/dicom/ct_series").iterdir())] == [20]
     for name, facts in json.loads((data / "reference/files.json").read_text()).items():
         image = received(data / name, axes=2)
         values = image.decode(image.channels, raw=True).values

@@ -47,7 +47,8 @@ def find_series(paths: Iterable[Path]) -> list[Series]:
     for path in paths:
         try:
             with reading(path, "GDCMImageIO") as reader:
-                key = _tag(reader, _POSITION) and _tag(reader, _SERIES)
+                # Anonymisers may blank the series' id, which leaves the folder to say what belongs together.
+                key = _tag(reader, _POSITION) and (_tag(reader, _SERIES) or f"no id, in {path.parent}")
         except InvalidInput:
             key = ""
         groups[key or path].append(path)

@@ -59,6 +59,8 @@ def read_mask(
         if is_gif and palette is not None and not np.ptp(palette, axis=1).any():
             # GIF has no grey mode, so its writers put the levels in a palette, under indices of their own.
             stored, palette = palette[:, 0][stored], None
+        elif is_gif and palette is not None and _may_be_renumbered(_distinct(stored), palette):
+            stored, palette = np.take(palette, stored[..., 0], axis=0, mode="clip"), None
         if source.lossy:
             raise InvalidInput(
                 f"the {what} is compressed with loss, which changes values; save it as PNG from the original"
@@ -105,6 +107,11 @@ def _distinct(levels: Array) -> list[int]:
     return list(np.unique(levels).tolist())
 
 
+def _may_be_renumbered(used: list[int], palette: Array) -> bool:
+    """GIF writers drop unused colours, renumber the rest, and pad with black. One that kept a spare colour did not."""
+    return not np.delete(palette, [index for index in used if index < len(palette)], axis=0).any()
+
+
 def _from_palette(indices: Array, listed: Array, is_gif: bool, what: str, classes: int, ignore: frozenset[int]) -> Mask:
     """A palette mask's indices where they are class ids, else its colours."""
     used = _distinct(indices)
@@ -131,7 +138,7 @@ def _from_palette(indices: Array, listed: Array, is_gif: bool, what: str, classe
             )
         ordered = brightness[1] >= _NEAR or len(listed) < 2
         by_index = set(plain) <= {0, 1} and ((ordered and not is_grey) or len(plain) < len(used))
-    if by_index:
+    if by_index and not (is_gif and _may_be_renumbered(used, listed)):
         return _from_levels(indices, what, classes, ignore, lossy=False)
     colours = (brightness[:, None] if is_grey else palette)[indices]
     return _from_levels(_levels(colours, what, classes, ignore, lossy=False), what, classes, ignore, lossy=False)

@@ -50,10 +50,19 @@ class Inverse:
     def sliced(self, axis: int, part: slice) -> "Inverse":
         """After an axis is cut or flipped."""
         kept, old = range(self.size[axis])[part], self.axes[axis]
-        if old.resamplings:
-            indices = (np.arange(self.size[axis]) - kept.start) * kept.step
-            return self.resampled(axis, len(kept), kept.start, kept.step, partial(selection, indices, len(kept)))
-        return self._changed(axis, len(kept), kept.start, kept.step, replace(old, covers=old.covers[part]))
+        if not old.resamplings:
+            return self._changed(axis, len(kept), kept.start, kept.step, replace(old, covers=old.covers[part]))
+        back = partial(_nearest_kept, self.size[axis], kept)
+        if len(kept) == self.size[axis]:
+            return self.resampled(axis, len(kept), kept.start, kept.step, back)
+        # Only the input's pixels that lie mostly within the cut still have a result.
+        weights = old.weights()
+        assert weights is not None
+        shares = weights[:, part].sum(axis=1)
+        inside = np.flatnonzero(shares >= min(0.5, shares.max()))
+        rows = slice(int(inside[0]), int(inside[-1]) + 1)
+        new = _Axis(old.source, old.covers[rows], (lambda: weights[rows], back))
+        return self._changed(axis, len(kept), kept.start, kept.step, new)
 
     def resampled(self, axis: int, length: int, first: float, step: float, back: Callable[[], Weights]) -> "Inverse":
         """After an axis is sampled at `first + i * step`. `back` gives the weights that undo that."""
@@ -96,3 +105,8 @@ class Inverse:
             if (weights := axis.weights()) is not None:
                 needed = resample(needed, weights.T.tocsr(), index) > 0
         return needed
+
+
+def _nearest_kept(length: int, kept: range) -> Weights:
+    """The weights that undo keeping only these indices of an axis."""
+    return selection(np.clip((np.arange(length) - kept.start) * kept.step, 0, len(kept) - 1), len(kept))
