@@ -22,7 +22,7 @@ def write_slide(path, side):
     return path
 
 
-def slide_rate(run, side=6144):
+def slide_rate(run, side=8192):
     """Megapixels a second in windows, file to file, beside one call for the whole image."""
     slide = write_slide(run.scratch / "rate.tif", side)
     for name, widths in (("a 1x1 convolution", ()), ("two 3x3 convolutions of 16 channels", (16, 16))):

@@ -26,7 +26,7 @@ _WINDOW_BYTES = 3 * 3072**2
 """Of the stored values that one call answers for. Tiles on a border run twice, so large windows waste least."""
 _SMALL_WINDOW_BYTES = 3 * 2048**2
 """A message under 16 MiB reuses its buffers, and costs a third less to send. It is chosen where little is wasted."""
-_LITTLE_WASTE = 0.07
+_LITTLE_WASTE = 0.125
 _SCORE_BYTES = 2**27
 _MOST_ENLARGEMENT = 4
 
