@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from tileloom.client import Client, InvalidInput, InvalidSettings
 from tileloom.convert import convert
 from tileloom.server import embedded
-from toys import noise, normal
+from toys import encode, noise, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IMAGE = noise(12, 12, 3)
@@ -78,6 +78,7 @@ def test_a_keras_application_brings_its_own_preprocessing(tmp_path):
     done = convert("keras:vgg16", tmp_path / "m", task="embed", weights=tmp_path / "w.weights.h5")
     assert done.manifest.layers["block5_pool"].shape == (7, 7, 512)
     assert done.manifest.preprocess == (
+        "fast-jpeg",
         "resize=224x224:linear:float",
         "8bit",
         "bgr",
@@ -140,10 +141,10 @@ def test_keras_3_gelu_with_its_own_rescaling_and_tensorflows_resize(tmp_path):
     layers = keras.layers
     keras.utils.set_random_seed(0)
     body = [layers.Rescaling(1 / 255), layers.Conv2D(4, 3, activation="gelu"), layers.Flatten(), layers.Dense(3)]
-    model, image = keras.Sequential([keras.Input((12, 12, 3)), *body]), noise(50, 41, 3)
+    model, image = keras.Sequential([keras.Input((12, 12, 3)), *body]), encode(noise(50, 41, 3), "JPEG")
     with pytest.raises(InvalidSettings, match="divides its input by 255 itself"):
         convert(model, tmp_path / "m", task="classify", preprocess="rescale")
     done = convert(model, tmp_path / "m", task="classify", preprocess="none")
-    assert done.manifest.preprocess == ("resize=12x12:linear:float", "none")
-    expected = model(tf.image.resize(image[None], (12, 12)))[0]
+    assert done.manifest.preprocess == ("fast-jpeg", "resize=12x12:linear:float", "none")
+    expected = model(tf.image.resize(tf.io.decode_image(image)[None], (12, 12)))[0]
     np.testing.assert_allclose(features(tmp_path / "m", ["output"], image)[0], expected, atol=1e-4)

@@ -14,7 +14,7 @@ from tileloom.convert.layers import feature_layer, find_layers
 from tileloom.convert.outputs import describe_output, enlarge_output, find_margin, times
 from tileloom.convert.parity import Parity, make_probes
 from tileloom.convert.pipeline import FileCheck, check_files
-from tileloom.convert.readers.source import Source
+from tileloom.convert.readers.source import TENSORFLOW_RESIZE, Source
 from tileloom.convert.scaling import check_scaled_once
 from tileloom.convert.segmenters import improve
 from tileloom.core.model.graphs import prune
@@ -82,4 +82,6 @@ def _settle_size(fields: dict[str, Any], size: Shape | None, method: str) -> tup
             (index + 1 for index, step in enumerate(steps) if step.lower().startswith(("resize", "pad"))), default=0
         )
         steps.insert(after, f"resize={times(size)}:{method}")
+        if method == TENSORFLOW_RESIZE and "fast-jpeg" not in steps:
+            steps.insert(0, "fast-jpeg")  # Its loader also decodes JPEGs less exactly, which moves scores.
     return Input(**table), size
