@@ -1,5 +1,6 @@
 """The `tileloom` command. Commands import what they need as they run, so that `--help` is quick."""
 
+import gc
 import io
 import signal
 import sys
@@ -67,6 +68,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # Imports make many objects and no garbage, and the default scans them over and over.
     # Unwind as on Ctrl-C, so that temporary files are removed and the run can be resumed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end the run.

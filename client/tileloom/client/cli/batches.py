@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import typer
 
 from tileloom.client.cli.command import FAILED
 from tileloom.client.cli.terminal import progress, say
-from tileloom.client.journal import Journal
 from tileloom.wire.errors import InvalidInput, LimitExceeded, ModelFailure, TileloomError, Unavailable
+
+if TYPE_CHECKING:
+    from tileloom.client.journal import Journal
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,7 +48,7 @@ def check_version(version: str, results: Iterable[object]) -> None:
 class Resume(Generic[T, R]):
     """How a run's results go into its journal, and come back."""
 
-    journal: Journal | None
+    journal: "Journal | None"
     key: Callable[[T], bytes]
     dump: Callable[[R], bytes]
     load: Callable[[bytes], R]

@@ -1,6 +1,5 @@
 """The only place where the client loads the server and the converter, which its base install lacks."""
 
-import importlib.metadata
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,8 +24,11 @@ def _check_runtime() -> None:
     spec = importlib.util.find_spec("onnxruntime")
     if spec and not (spec.origin and any(Path(spec.origin).parent.glob("capi/onnxruntime_pybind11_state*"))):
         raise _broken_runtime("its folder is there, but its library is not")
-    if not spec and any(any(importlib.metadata.distributions(name=wheel)) for wheel in _WHEELS):
-        raise _broken_runtime("pip lists it, but its files are gone")
+    if not spec:
+        from importlib.metadata import distributions
+
+        if any(any(distributions(name=wheel)) for wheel in _WHEELS):
+            raise _broken_runtime("pip lists it, but its files are gone")
 
 
 @contextmanager
