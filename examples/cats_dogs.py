@@ -13,7 +13,7 @@ def network(layers):
 
 pixels, ids, names = load_classes(training, "*.jpg", 50, "RGB")
 source = train(network, pixels, ids, args.epochs, out / "cnn.keras")
-described = ["--task", "classify", "--preprocess", "rescale", "--labels", ",".join(names)]
+described = ["--task", "classify", "--preprocess", "resize=50x50,rescale", "--labels", ",".join(names)]
 tileloom("convert", source, *described, "--out", out / "cnn", "--force")
 tileloom("evaluate", out / "cnn", test, "--out", out / "cnn-report")
 

@@ -30,7 +30,7 @@ def tileloom(*words):
 
 
 def load_classes(folder, pattern, side, mode):
-    """Pixels in 0..1, class ids and class names, resized as tileloom resizes them."""
+    """Pixels in 0..1, class ids and class names, resized as the step `resize=SIDExSIDE` does."""
     names = sorted(path.name for path in folder.iterdir() if path.is_dir())
     paths = sorted(folder.glob(f"*/{pattern}"))
     images = [Image.open(path).convert(mode).resize((side, side), Image.Resampling.BILINEAR) for path in paths]

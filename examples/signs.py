@@ -30,16 +30,17 @@ def cnn(layers):
     return [*jitter(0.04, 0.08, 0.15), *even, *convolutions(24, 48, 96, depth=2), *top]
 
 
-def score(source, report):
+def score(source, side, report):
     # The folders' names are zero-padded class numbers, so the model needs no labels.
-    tileloom("convert", source, "--task", "classify", "--preprocess", "rescale", "--out", out / source.stem, "--force")
+    steps = f"resize={side}x{side},rescale"  # Pillow's resizing, as in training.
+    tileloom("convert", source, "--task", "classify", "--preprocess", steps, "--out", out / source.stem, "--force")
     tileloom("evaluate", out / source.stem, test, "--out", out / report)
 
 
 pixels, ids, names = load_classes(training, "*.ppm", 28, "L")
-score(train(dense, pixels, ids, 10 * args.epochs, out / "dense.keras"), "dense-report")
+score(train(dense, pixels, ids, 10 * args.epochs, out / "dense.keras"), 28, "dense-report")
 
 pixels, ids, names = load_classes(training, "*.ppm", 40, "RGB")
 pixels = np.float32([*pixels, *(weathered(picture) for _ in range(9) for picture in pixels)])
 smoothed = 0.9 * np.eye(len(names))[np.tile(ids, 10)] + 0.1 / len(names)
-score(train(cnn, pixels, smoothed, args.epochs, out / "cnn.keras", "categorical_crossentropy"), "report")
+score(train(cnn, pixels, smoothed, args.epochs, out / "cnn.keras", "categorical_crossentropy"), 40, "report")
