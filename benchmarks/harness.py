@@ -26,6 +26,7 @@ PEERS = {
     "triton": ["nvidia-pytriton", "onnxruntime", "opencv-python-headless"],
     "mlserver": ["mlserver", "onnxruntime"],
     "opencv": ["opencv-contrib-python-headless", "scikit-learn"],
+    "nnunet": ["nnunetv2==2.8.1"],
     "slides": ["tiatoolbox==2.1.3", "monai", "onnx"],
 }
 

@@ -22,7 +22,8 @@ from harness import Run
 USUAL = [
     *(device.host, tiles.overhead, tiles.peers, scoring.scoring, scoring.faces),
     *(scoring.surfaces, scoring.classes, scoring.masks),
-    *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep, volumes.volumes, volumes.volume_memory),
+    *(calls.calls, calls.startup, scale.folder, scale.memory, scale.sweep),
+    *(volumes.volumes, volumes.nnunet, volumes.volume_memory),
     slides.slide_rate,
     *(decoding.decoding, slide_peers.slide_peers),
     *(load.bounded, load.event_loop, load.fairness),

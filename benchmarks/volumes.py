@@ -39,6 +39,18 @@ def volumes(run):
         show(f"{name}, tileloom; the same class in {same:.4%} of the voxels", ours, "s", MONAI=theirs / ours)
 
 
+def nnunet(run):
+    """twelve hippocampus cases in eight views, beside nnUNetv2_predict: both as whole commands"""
+    home = run.scratch / "nnunet"
+    theirs = peer("nnunet", "nnunet_predict.py", run.data / "volumes/hippocampus", home)
+    convert(theirs["model"], home / "converted")
+    ours, _ = command("segment", home / "converted", theirs["images"], "--out", home / "ours", "--device", run.device)
+    pairs = zip(*(sorted((home / folder).glob("*.nii.gz")) for folder in ("masks", "ours")), strict=True)
+    same = np.mean(np.concatenate([(voxels(first) == voxels(second)).ravel() for first, second in pairs]))
+    show("nnUNetv2_predict", theirs["seconds"], "s")
+    show(f"tileloom; the same class in {same:.4%} of the voxels", ours, "s", nnUNet=theirs["seconds"] / ours)
+
+
 def volume_memory(run):
     """the peak memory of `segment` with its embedded server"""
     builder, out = Builder(), run.scratch / "masks"
