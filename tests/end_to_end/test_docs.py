@@ -13,7 +13,7 @@ from tileloom.client.cli import app
 from tileloom.core.model.manifest import parse_manifest
 from tileloom.server import ServerSettings, in_background
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
