@@ -98,6 +98,7 @@ class Device:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         # A planned block for each shape would be kept beside the shared arena's own.
         options.enable_mem_pattern = False
+        options.enable_mem_reuse = self.gpu is not None  # It holds a dead tensor's memory for a later one of its shape.
         entries: dict[str, str | bytes] = {
             "force_spinning_stop": "1",  # Between runs the cores belong to decoding.
             "intra_op.allow_spinning": "1" if self.gpu is None else "0",
