@@ -33,7 +33,7 @@ def test_drive_image_01_matches_its_reference_map(cli, data, vessels, tmp_path):
     cli("segment", vessels, data / "drive/test/images/01_test.tif", *tiling, "--out", tmp_path)
     reference = np.asarray(Image.open(data / "reference/drive_01_stride5.png")) / 65535
     assert np.abs(np.load(tmp_path / "01_test.npy")[..., 1] - reference).max() < 0.001
-    report = cli("score", tmp_path, *drive(data)).json
+    report = cli("score", tmp_path, *drive(data), "--allow-missing").json
     assert (report["metrics"]["roc_auc"], report["metrics"]["f1"]) == approx((0.985144, 0.833336), abs=2e-5)
 
 
