@@ -161,6 +161,7 @@ class Session:
         """Run each batch size that costs a search for kernels."""
         sizes = self.batch_sizes(self._usual_shape) if self.devices[0].pads_batches else (1,)
         for device in range(len(self._runs)):
+            self.devices[device].release_memory()  # An arena never frees its first region, so let that be small.
             for size in reversed(sizes):  # Largest first, so that the memory arena grows once.
                 output: Array = self.run(np.zeros((size, *self._usual_shape), self._spec.dtype), device)
             shape, dtype = output.shape[1:], output.dtype
