@@ -41,9 +41,9 @@ class Outputs:
         return 1 if self.channels == 2 and not self.independent else self.channels
 
 
-def _pad_ends(builder: Builder, tensor: str, rank: int, axes: list[int], value: float = 0) -> str:
+def _pad_ends(builder: Builder, tensor: str, rank: int, axes: list[int]) -> str:
     pads = [0] * rank + [int(axis in axes) for axis in range(rank)]
-    return builder.add("Pad", tensor, np.array(pads), np.array(float(value)))
+    return builder.add("Pad", tensor, np.array(pads))
 
 
 def _viewed(axes: list[int], swapped: bool) -> list[int]:
@@ -112,7 +112,7 @@ def _to_blend(builder: Builder, values: str, outputs: Outputs, axis: int) -> str
 
 @cache
 def fold(output_type: str, outputs: Outputs, gathered: tuple[bool, ...], swapped: bool) -> Kernel:
-    """From the network's results for a block's tiles to the block's sums.
+    """From the network's results for a block's tiles to the block's weighted sums, and the sums of its weights.
 
     `shape` parts the batch axis into one for each gathered axis. `flat_shape` is that of the sums, with the tiles laid
     end to end. Weights come shaped for broadcasting, and indices as `Span.folding` gives them.
@@ -129,14 +129,16 @@ def fold(output_type: str, outputs: Outputs, gathered: tuple[bool, ...], swapped
     weights = "weights_1"
     for axis in range(2, rank):
         weights = builder.add("Mul", weights, f"weights_{axis}")
-    sums = builder.add("Mul", _pad_ends(builder, values, rank, [0], 1), builder.add("Max", weights, "least_weight"))
+    weights = builder.add("Unsqueeze", builder.add("Max", weights, "least_weight"), np.array([0]))
+    sums = [builder.add("Mul", values, weights), weights]  # Joining them here would copy the whole block.
     axes = [axis for axis, wanted in enumerate(gathered, 1) if wanted]
     for axis in axes:
-        terms = builder.add("Gather", _pad_ends(builder, sums, rank, [axis]), f"indices_{axis}", axis=axis)
-        sums = builder.add("ReduceSum", terms, np.array([axis]), keepdims=0)
+        padded = [_pad_ends(builder, part, rank, [axis]) for part in sums]
+        terms = [builder.add("Gather", part, f"indices_{axis}", axis=axis) for part in padded]
+        sums = [builder.add("ReduceSum", part, np.array([axis]), keepdims=0) for part in terms]
     inputs = {"results": output_type, "shape": "int64", "flat_shape": "int64", "least_weight": "float32"}
     inputs |= {f"weights_{axis}": "float32" for axis in range(1, rank)} | {f"indices_{axis}": "int64" for axis in axes}
-    return Kernel.of(builder, inputs, [sums])
+    return Kernel.of(builder, inputs, sums)
 
 
 @cache
@@ -148,11 +150,12 @@ def value_range(dtype: str) -> Kernel:
 
 
 @cache
-def place(onto_earlier: bool) -> Kernel:
-    """Crop or pad sums to the box of a chunk, and add them to what it holds."""
-    builder = Builder()
-    placed = builder.add("Pad", "sums", "pads")
-    inputs = {"sums": "float32", "pads": "int64"} | ({"earlier": "float32"} if onto_earlier else {})
+def place(parts: int, onto_earlier: bool) -> Kernel:
+    """Crop or pad sums to the box of a chunk, join their channels, and add them to what it holds."""
+    builder, names = Builder(), [f"sums_{part}" for part in range(parts)]
+    padded = [builder.add("Pad", name, "pads") for name in names]
+    placed = builder.add("Concat", *padded, axis=0) if parts > 1 else padded[0]
+    inputs = dict.fromkeys(names, "float32") | {"pads": "int64"} | ({"earlier": "float32"} if onto_earlier else {})
     return Kernel.of(builder, inputs, [builder.add("Add", placed, "earlier") if onto_earlier else placed])
 
 

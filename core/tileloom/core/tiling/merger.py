@@ -50,19 +50,20 @@ class TileMerger:
     def _box(self, index: Sequence[int]) -> Box:
         return tuple(ranges[place] for ranges, place in zip(self.ranges, index, strict=True))
 
-    def add(self, box: Box, values: Any | None) -> Iterator[tuple[Box, Any | None]]:
+    def add(self, box: Box, parts: Sequence[Any] | None) -> Iterator[tuple[Box, Any | None]]:
         """Add values of (channels, *box), or None for a box that was skipped. Yields the chunks that this finishes.
 
+        The channels may come in several parts.
         Floats are summed in the order of the calls, so the same order gives the same bits.
         """
         for index in itertools.product(*itertools.starmap(self._overlapped, enumerate(box))):
             chunk = self._box(index)
-            if values is not None:
+            if parts is not None:
                 before = [have.start - want.start for have, want in zip(box, chunk, strict=True)]
                 after = [want.stop - have.stop for have, want in zip(box, chunk, strict=True)]
                 earlier = [self._sums.pop(index)] if index in self._sums else []
                 pads = np.array([0, *before, 0, *after])
-                (self._sums[index],) = self._run(kernels.place(bool(earlier)), values, pads, *earlier)
+                (self._sums[index],) = self._run(kernels.place(len(parts), bool(earlier)), *parts, pads, *earlier)
             self._waiting[index] -= 1
             if not self._waiting[index]:
                 yield chunk, self._sums.pop(index, None)

@@ -33,12 +33,12 @@ class Resampler:
         self._merger = TileMerger(run, borders, [expected])
 
     def add(self, box: Box, values: Any | None) -> Iterator[tuple[Box, Any | None]]:
-        """As `TileMerger.add`, but the chunks that it yields lie on the new grid."""
+        """As `TileMerger.add` with one part, but the chunks that it yields lie on the new grid."""
         for pieces in itertools.product(*(axis[old.start] for axis, old in zip(self._pieces, box, strict=True))):
             resampled = None
             if values is not None:
                 matrices = [weights.T.toarray(order="C") for _, weights in pieces]
-                (resampled,) = self._run(kernels.resample(len(box)), values, *matrices)
+                resampled = self._run(kernels.resample(len(box)), values, *matrices)
             yield from self._merger.add(tuple(new for new, _ in pieces), resampled)
 
 

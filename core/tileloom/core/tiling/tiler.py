@@ -1,5 +1,6 @@
 """One image on its way through a network, block by block: cut, run by the caller, folded, and merged."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from tileloom.core.types import Array
 
 _FOLDING_COPIES = 4
 _CHEAP_SIDE = 96
+_CHUNK_VALUES = 2**23
+"""Larger chunks, of many sizes, would leave large gaps in the device's arena."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Network:
     """The scale and the offset, for each channel, that turn pixels into its input."""
 
 
-def _chunk_borders(spans: Sequence[Span], axes: int) -> list[int]:
+def _chunk_borders(spans: Sequence[Span], axes: int, channels: int) -> list[int]:
     """Where the sums are cut along an axis: where blocks start and end, so that few chunks are only partly covered.
 
     Each chunk that a block falls on costs a run, so none is much shorter than a block, or in 2-D shorter than is cheap.
@@ -45,7 +48,11 @@ def _chunk_borders(spans: Sequence[Span], axes: int) -> list[int]:
     for edge in sorted(edge for span in spans for edge in (span.covered.start, span.covered.stop)):
         if borders[-1] + least <= edge <= length - least:
             borders.append(edge)
-    return [*borders, length]
+    most = (_CHUNK_VALUES / channels) ** (1 / axes)
+    cuts: list[int] = []
+    for start, stop in itertools.pairwise([*borders, length]):
+        cuts += range(start, stop, math.ceil((stop - start) / math.ceil((stop - start) / most)))
+    return [*cuts, length]
 
 
 def tile_values(grid: TileGrid, network: Network) -> int:
@@ -58,7 +65,8 @@ def working_values(grids: Sequence[TileGrid], most_tiles: int, in_flight: int, n
     shape, channels = tuple(axis.length for axis in grids[0].axes), network.outputs.kept + 1
     slowest = sweep_order(shape)[0]
     spans = split_grid(grids[0], most_tiles)[slowest]
-    depth = max(spans[0].covered.stop - spans[0].covered.start, *np.diff(_chunk_borders(spans, len(shape))).tolist())
+    chunks = np.diff(_chunk_borders(spans, len(shape), channels)).tolist()
+    depth = max(spans[0].covered.stop - spans[0].covered.start, *chunks)
     front: int = min(shape[slowest], depth * (1 + (len(grids) > 1))) * math.prod(shape) // shape[slowest]
     tiles = min(most_tiles * in_flight, sum(grid.count for grid in grids))
     return front * channels + tiles * tile_values(grids[0], network)
@@ -81,7 +89,7 @@ class Tiler:
         self._spans = [split_grid(grid, most_tiles) for grid in grids]
         self._affine = [part.reshape(-1, *[1] * (pixels.ndim - 1)) for part in network.affine]
         boxes = [[[span.covered for span in spans] for spans in view] for view in self._spans]
-        borders = [_chunk_borders(spans, pixels.ndim - 1) for spans in self._spans[0]]
+        borders = [_chunk_borders(spans, pixels.ndim - 1, network.outputs.kept + 1) for spans in self._spans[0]]
         self._merger = TileMerger(run, borders, boxes)
         self._resampler = None
         if inverse and inverse.resamples:
@@ -122,7 +130,7 @@ class Tiler:
             np.array(block.grid.least_weight, np.float32),
             *(span.weights.reshape(-1, *[1] * (len(spans) - axis)) for axis, span in enumerate(spans, 1)),
             *(span.folding for span in spans if span.folding is not None),
-        )[0]
+        )
 
     def merge(self, block: Block, sums: Any | None) -> Iterator[tuple[Box, Any]]:
         """Add a block's sums, or None if it was skipped. Yields the weighted mean of each box that this finishes."""
