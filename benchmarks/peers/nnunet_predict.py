@@ -12,7 +12,7 @@ from pathlib import Path
 def main(cases, home):
     for kind in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{kind}"] = str(home / kind)
-    os.environ["nnUNet_compile"] = "f"
+    os.environ.update(nnUNet_compile="f")
 
     import torch
     from nnunetv2.experiment_planning import plan_and_preprocess_api as planning
@@ -29,11 +29,11 @@ def main(cases, home):
     planning.extract_fingerprints([1], num_processes=1)
     planning.plan_experiments([1])
     planning.preprocess([1], configurations=["3d_fullres"], num_processes=[1])
-    os.environ["nnUNet_n_proc_DA"] = "0"  # Training starts no workers. Planning would fail with this.
+    os.environ.update(nnUNet_n_proc_DA="0")  # Training starts no workers. Planning would fail with this.
     trainer = get_trainer_from_args("1", "3d_fullres", 0, device=torch.device("cpu"))
     trainer.num_epochs = trainer.num_iterations_per_epoch = trainer.num_val_iterations_per_epoch = 1
     trainer.run_training()
-    del os.environ["nnUNet_n_proc_DA"]
+    os.environ.pop("nnUNet_n_proc_DA")
 
     predict = [Path(sys.executable).with_name("nnUNetv2_predict"), "-i", raw / "imagesTr", "-o", home / "masks"]
     started = time.perf_counter()
