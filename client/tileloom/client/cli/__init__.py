@@ -1,5 +1,6 @@
 """The `tileloom` command. Commands import what they need as they run, so that `--help` is quick."""
 
+import atexit
 import gc
 import io
 import signal
@@ -69,6 +70,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(20_000)  # Imports make many objects and no garbage, and the default scans them over and over.
+    atexit.register(gc.freeze)  # Nor need they be scanned on the way out.
     # Unwind as on Ctrl-C, so that temporary files are removed and the run can be resumed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end the run.
