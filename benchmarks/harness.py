@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from tileloom.convert import convert
-from tileloom.convert.graph import Builder
+from tileloom.core.model.builder import Builder
 
 HERE = Path(__file__).parent
 TILELOOM = [sys.executable, "-m", "tileloom.client.cli"]
