@@ -136,5 +136,5 @@ def test_only_the_front_of_the_sweep_is_held():
     tiler, held = Tiler(run, network, image, plan_tiles(image.shape[:-1], plan), 3), 0
     for block in tiler.blocks():
         list(tiler.merge(block, tiler.fold(block, None, tiler.cut(block, None))))
-        held = max(held, sum(np.prod(sums.shape[1:]) for sums in tiler._merger._sums.values()))
+        held = max(held, sum(np.prod(sums.shape[1:]) for sums, _ in tiler._merger._sums.values()))
     assert 0 < held <= 8 * 4 * 8

@@ -115,6 +115,7 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
             shared.set()
         return run(self, batch, *options)
 
+    monkeypatch.setattr(Session, "suits_one_core", lambda *_: False)
     monkeypatch.setattr(Batcher, "submit", note_caller)
     monkeypatch.setattr(Session, "run", run_when_both_wait)
 
@@ -131,6 +132,66 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
     together = asyncio.run(main())
     assert together.png == alone.png
     np.testing.assert_array_equal(together.probabilities, alone.probabilities)
+
+
+def with_two_busy_cores(test):
+    """Each job tells its name when it starts, and ends when the test lets it."""
+
+    async def main():
+        batcher, gate, started, ends = Batcher(Metrics(), [Device()], cores=2), Gate(4), queue.Queue(), {}
+
+        def submit(name, caller):
+            ends[name] = threading.Event()
+            return batcher.submit_to_core(gate, lambda network: started.put(name) or ends[name].wait(30), 1, caller)
+
+        async def after(name):
+            ends[name].set()
+            return await asyncio.to_thread(started.get, timeout=30)
+
+        first = Caller()
+        submit("a", first), submit("b", first)
+        assert {await asyncio.to_thread(started.get, timeout=30) for _ in range(2)} == {"a", "b"}
+        try:
+            await test(submit, after)
+        finally:
+            for end in ends.values():
+                end.set()
+            batcher.close()
+
+    return lambda: asyncio.run(main())
+
+
+@with_two_busy_cores
+async def test_callers_take_turns_at_a_free_core(submit, after):
+    large = Caller()
+    for name in ("large 1", "large 2", "large 3"):
+        submit(name, large)
+    submit("gone", Caller()).cancel()
+    submit("small", Caller())
+    assert [await after(name) for name in ("a", "large 1", "small")] == ["large 1", "small", "large 2"]
+
+
+@with_two_busy_cores
+async def test_a_free_core_goes_to_a_live_call_first_and_then_to_an_evaluation(submit, after):
+    live = Caller()
+    submit("evaluation", Caller(live=False)), submit("live 1", live), submit("live 2", live)
+    assert [await after(name) for name in ("a", "live 1")] == ["live 1", "evaluation"]
+
+
+@pytest.mark.parametrize("options", [{}, {"tta": "d4"}, {"region": np.tri(150, 200, dtype=bool)}])
+def test_blocks_on_cores_of_their_own_give_the_bits_of_shared_batches(models, monkeypatch, options):
+    monkeypatch.setenv("TILELOOM_THREADS", "3")
+    jobs, submit = [], Batcher.submit_to_core
+    monkeypatch.setattr(Batcher, "submit_to_core", lambda *arguments: jobs.append(1) or submit(*arguments))
+    settings = ServerSettings(models / "conv", "127.0.0.1:0", [Device(batch_bytes=2**18)])
+    with in_background(settings) as bound, Client(bound) as client:
+        apart = client.segment("conv", noise(150, 200), probabilities=True, **options)
+        count = len(jobs)
+        monkeypatch.setattr(Session, "suits_one_core", lambda *_: False)
+        shared = client.segment("conv", noise(150, 200), probabilities=True, **options)
+    assert len(jobs) == count > 12
+    assert apart.tiles == shared.tiles
+    np.testing.assert_array_equal(apart.probabilities, shared.probabilities)
 
 
 def test_padded_batches_on_two_devices_give_the_same_answer(client, models, monkeypatch):

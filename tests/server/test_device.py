@@ -8,11 +8,11 @@ import pytest
 
 from tileloom.client import Client, ModelFailure, Unavailable
 from tileloom.core.model import kernels
-from tileloom.core.model.cost import estimate_cost
 from tileloom.server import ServerSettings, in_background
 from tileloom.server.runtime import discovery
+from tileloom.server.runtime.cost import estimate_cost
 from tileloom.server.runtime.device import Device
-from toys import convolution, noise
+from toys import convolution, graph, noise
 
 ILLEGAL_ADDRESS = (
     "[ONNXRuntimeError] : 1 : FAIL : CUDA failure 700: an illegal memory access was encountered ; GPU=0 ; "
@@ -76,6 +76,14 @@ def test_what_onnxruntime_prints_while_it_loads_cuda_goes_to_the_log(monkeypatch
 def test_a_networks_cost_comes_from_its_graph():
     cost = estimate_cost(convolution(classes=5).SerializeToString(), (1, 1, 16, 16))
     assert (cost.multiplications, cost.activation_bytes) == (5 * 9, 4 * (1 + 16))
+
+
+def test_the_cost_is_known_past_arithmetic_on_shapes():
+    enlarging = graph(
+        """(float[N,1,H,W] x) => (float[N,1,A,B] y) <int64[4] times = {1, 1, 16, 16}, int64[4] over = {1, 1, 4, 4}> {
+            shape = Shape(x) larger = Mul(shape, times) sizes = Div(larger, over) y = Resize(x, , , sizes) }"""
+    )
+    assert estimate_cost(enlarging.SerializeToString(), (1, 1, 64, 64)).activation_bytes == pytest.approx(68, abs=0.1)
 
 
 def test_only_bytes_reach_the_device_for_an_8_bit_picture(client, monkeypatch):

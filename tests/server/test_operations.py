@@ -41,12 +41,14 @@ def limited(models, **limits):
 
 
 class Valve:
-    """Holds each batch at the device, and keeps its size."""
+    """Holds each batch at the device, and keeps its size. Those on a CPU's further cores wait until it is opened."""
 
     def __init__(self, monkeypatch):
         self.batches, self.permits, run = queue.Queue(), threading.Semaphore(0), Session.run
+        self._opened = threading.Event()
 
         def held(session, batch, *options):
+            assert not threading.current_thread().name.startswith("core-") or self._opened.wait(30)
             self.batches.put(batch)
             assert self.permits.acquire(timeout=30)
             return run(session, batch, *options)
@@ -54,6 +56,7 @@ class Valve:
         monkeypatch.setattr(Session, "run", held)
 
     def open(self):
+        self._opened.set()
         self.permits.release(10**6)
 
 

@@ -36,6 +36,10 @@ class Builder:
     def cast(self, tensor: str, dtype: str) -> str:
         return self.add("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def cast_from(self, known: str, tensor: str, dtype: str) -> str:
+        """For a tensor whose type is known. onnxruntime may copy one that is cast to its own type."""
+        return tensor if known == dtype else self.cast(tensor, dtype)
+
     def slice(self, tensor: str, axis: int, start: int, stop: int) -> str:
         return self.add("Slice", tensor, np.array([start]), np.array([stop]), np.array([axis]))
 

@@ -50,7 +50,7 @@ def normalize(pixel_type: str, input_type: str, channels_first: bool) -> Kernel:
     values = add_normalize(
         builder, builder.transpose("pixels", (0, 3, 1, 2)) if channels_first else "pixels", input_type
     )
-    batch = builder.cast(builder.add("Reshape", values, "shape"), input_type)
+    batch = builder.cast_from("float32", builder.add("Reshape", values, "shape"), input_type)
     return Kernel.of(
         builder, {"pixels": pixel_type, "scale": "float32", "offset": "float32", "shape": "int64"}, [batch]
     )

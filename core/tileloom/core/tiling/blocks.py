@@ -39,6 +39,11 @@ class Span:
     def inside(self) -> slice:
         return slice(max(self.covered.start, 0), min(max(self.covered.stop, 0), self.axis.length))
 
+    @property
+    def overhangs(self) -> bool:
+        """Whether `cutting` may ask for zeros."""
+        return self.covered != self.inside and not self.margin
+
     @cached_property
     def cutting(self) -> tuple[slice, Array | None]:
         """The pixels to read, and each tile's indices into them, or None if they are one tile as they stand.
@@ -46,6 +51,8 @@ class Span:
         The index past the last pixel stands for a zero. A network with a margin gets a mirror image there instead.
         """
         length = self.axis.length
+        if len(self.tiles) == 1 and not (self.overhangs or self.margin or self.axis.flipped):
+            return self.covered, None
         pixels = self.starts[:, None] + np.arange(-self.margin, self.axis.tile + self.margin)
         if self.margin:
             period = max(2 * length - 2, 1)
@@ -79,6 +86,11 @@ class Span:
         return np.where(
             tiles < stop, tiles * tile + (tile - 1 - offsets if self.axis.flipped else offsets), count * tile
         )
+
+    @cached_property
+    def pattern(self) -> bytes:
+        """The same for spans whose weights fold to the same sums."""
+        return self.weights.tobytes() + (b"" if self.folding is None else self.folding.tobytes())
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Axis:
         return weights.astype(np.float32)
 
     def _raw_weights(self, tiles: range) -> Array:
-        weights = np.tile(self.window, (len(tiles), 1))
+        weights = self.window[None].repeat(len(tiles), axis=0)
         if self.halo:  # At the image's own border a tile sees all that there is.
             weights[int(tiles.start == 0) :, : self.halo] = 0
             weights[: len(tiles) - (tiles.stop == len(self.starts)), -self.halo :] = 0

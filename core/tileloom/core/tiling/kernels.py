@@ -1,16 +1,19 @@
 """The kernels of tiled inference. This is the only place where tiles are cut, activated, blended and decided.
 
-Sums are (channels + 1, *pixels): the weighted results, and last the weights themselves.
+Sums come in two parts: the weighted results, (channels, *pixels), and the weights themselves, (1, *pixels).
 """
 
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
 from tileloom.core.model.builder import Builder
 from tileloom.core.model.kernels import Kernel, add_normalize
 from tileloom.core.model.manifest import Manifest
+
+T = TypeVar("T")
 
 _TINY = np.array(np.finfo(np.float32).tiny)
 _ONE = np.array(1.0)
@@ -46,31 +49,48 @@ def _pad_ends(builder: Builder, tensor: str, rank: int, axes: list[int]) -> str:
     return builder.add("Pad", tensor, np.array(pads))
 
 
-def _viewed(axes: list[int], swapped: bool) -> list[int]:
+def _viewed(axes: list[T], swapped: bool) -> list[T]:
     return [*axes[:-2], axes[-1], axes[-2]] if swapped else axes
 
 
 @cache
-def cut(pixel_type: str, input_type: str, channels_last: bool, gathered: tuple[bool, ...], swapped: bool) -> Kernel:
+def cut(
+    pixel_type: str,
+    input_type: str,
+    channels_last: bool,
+    gathered: tuple[bool, ...],
+    padded: bool,
+    swapped: bool,
+    reshaped: bool,
+) -> Kernel:
     """From a block's pixels, (*pixels, C), to its tiles as the network takes them.
 
-    Each gathered axis has an input of indices, as `Span.cutting` gives them.
+    Each gathered axis has an input of indices, as `Span.cutting` gives them. With `padded`, each of those axes gets a
+    zero at its end. Channels that come first count as a part of the first axis, whose indices are (tiles, C, tile).
+    Unless `reshaped`, which costs a copy, the result has an axis of tiles for each gathered axis.
     """
     builder, rank = Builder(), len(gathered) + 1
-    axes = [axis for axis, wanted in enumerate(gathered, 1) if wanted]
-    values = add_normalize(builder, builder.transpose("pixels", [rank - 1, *range(rank - 1)]), input_type)
-    values = _pad_ends(builder, values, rank, axes) if axes else values
+    first = 0 if channels_last else 1
+    axes = [axis for axis, wanted in enumerate(gathered, first) if wanted]
+    pixels = "pixels" if channels_last else builder.transpose("pixels", [rank - 1, *range(rank - 1)])
+    values = add_normalize(builder, pixels, input_type)
+    values = _pad_ends(builder, values, rank, axes) if padded else values
+    labels = [f"pixels_{axis}" for axis in range(first, first + rank - 1)]
+    wanted = [*_viewed(labels, swapped), "C"] if channels_last else ["C", *_viewed(labels, swapped)]
+    labels.insert(rank - 1 if channels_last else 0, "C")
     for axis in reversed(axes):
-        values = builder.add("Gather", values, f"indices_{axis}", axis=axis)
-    # Each Gather has put an axis of tiles before its axis of pixels.
-    pixel_axes = [axis + sum(gathered[:axis]) for axis in range(1, rank)]
-    tile_axes = [pixel_axes[axis - 1] - 1 for axis in axes]
-    pixel_axes = _viewed(pixel_axes, swapped)
-    values = builder.transpose(values, [*tile_axes, *([*pixel_axes, 0] if channels_last else [0, *pixel_axes])])
-    tiles = builder.add("Reshape", values, "shape")
-    inputs = {"pixels": pixel_type, "scale": "float32", "offset": "float32", "shape": "int64"}
-    inputs |= {f"indices_{axis}": "int64" for axis in axes}
-    return Kernel.of(builder, inputs, [builder.cast(tiles, input_type)])
+        if axis == 1 and not channels_last:  # The tiles then come out before the channels, which saves a copy.
+            rows = builder.add("Reshape", values, np.array([1, -1, *[0] * (len(labels) - 2)]))
+            values = builder.add("Gather", builder.add("Squeeze", rows, np.array([0])), "indices_1")
+            labels.insert(0, "tiles_1")
+        else:
+            values = builder.add("Gather", values, f"indices_{axis}", axis=axis)
+            labels.insert(axis, f"tiles_{axis}")
+    values = builder.transpose(values, list(map(labels.index, [*(f"tiles_{axis}" for axis in axes), *wanted])))
+    tiles = builder.add("Reshape", values, "shape") if reshaped else values
+    inputs = {"pixels": pixel_type, "scale": "float32", "offset": "float32"}
+    inputs |= {f"indices_{axis}": "int64" for axis in axes} | ({"shape": "int64"} if reshaped else {})
+    return Kernel.of(builder, inputs, [builder.cast_from("float32", tiles, input_type)])
 
 
 def _sigmoid(builder: Builder, logits: str) -> str:
@@ -111,15 +131,18 @@ def _to_blend(builder: Builder, values: str, outputs: Outputs, axis: int) -> str
 
 
 @cache
-def fold(output_type: str, outputs: Outputs, gathered: tuple[bool, ...], swapped: bool) -> Kernel:
-    """From the network's results for a block's tiles to the block's weighted sums, and the sums of its weights.
+def fold(
+    output_type: str, outputs: Outputs, gathered: tuple[bool, ...], swapped: bool, clamped: bool, with_weights: bool
+) -> Kernel:
+    """From the network's results for a block's tiles to the block's weighted sums, and if asked, those of its weights.
 
     `shape` parts the batch axis into one for each gathered axis. `flat_shape` is that of the sums, with the tiles laid
-    end to end. Weights come shaped for broadcasting, and indices as `Span.folding` gives them.
+    end to end. Weights come shaped for broadcasting, and indices as `Span.folding` gives them. With `clamped`, no
+    weight is less than `least_weight`.
     """
     builder, count, rank = Builder(), sum(gathered), len(gathered) + 1
     channel_axis = count + (rank - 1) * outputs.channels_last
-    values = builder.add("Reshape", builder.cast("results", "float32"), "shape")
+    values = builder.add("Reshape", builder.cast_from(output_type, "results", "float32"), "shape")
     values = _to_blend(builder, values, outputs, channel_axis)
     pixel_axes = _viewed([axis for axis in range(count, count + rank) if axis != channel_axis], swapped)
     order, tile_axes = [channel_axis], iter(range(count))
@@ -129,14 +152,18 @@ def fold(output_type: str, outputs: Outputs, gathered: tuple[bool, ...], swapped
     weights = "weights_1"
     for axis in range(2, rank):
         weights = builder.add("Mul", weights, f"weights_{axis}")
-    weights = builder.add("Unsqueeze", builder.add("Max", weights, "least_weight"), np.array([0]))
-    sums = [builder.add("Mul", values, weights), weights]  # Joining them here would copy the whole block.
+    weights = builder.add("Max", weights, "least_weight") if clamped else weights
+    sums = [builder.add("Mul", values, weights)]
+    if with_weights:
+        sums.append(builder.add("Unsqueeze", weights, np.array([0])))
     axes = [axis for axis, wanted in enumerate(gathered, 1) if wanted]
     for axis in axes:
         padded = [_pad_ends(builder, part, rank, [axis]) for part in sums]
         terms = [builder.add("Gather", part, f"indices_{axis}", axis=axis) for part in padded]
         sums = [builder.add("ReduceSum", part, np.array([axis]), keepdims=0) for part in terms]
-    inputs = {"results": output_type, "shape": "int64", "flat_shape": "int64", "least_weight": "float32"}
+    inputs = {"results": output_type, "shape": "int64", "flat_shape": "int64"} | (
+        {"least_weight": "float32"} if clamped else {}
+    )
     inputs |= {f"weights_{axis}": "float32" for axis in range(1, rank)} | {f"indices_{axis}": "int64" for axis in axes}
     return Kernel.of(builder, inputs, sums)
 
@@ -151,19 +178,21 @@ def value_range(dtype: str) -> Kernel:
 
 @cache
 def place(parts: int, onto_earlier: bool) -> Kernel:
-    """Crop or pad sums to the box of a chunk, join their channels, and add them to what it holds."""
+    """Crop or pad each part of some sums to the box of a chunk, and add it to what the chunk holds."""
     builder, names = Builder(), [f"sums_{part}" for part in range(parts)]
-    padded = [builder.add("Pad", name, "pads") for name in names]
-    placed = builder.add("Concat", *padded, axis=0) if parts > 1 else padded[0]
-    inputs = dict.fromkeys(names, "float32") | {"pads": "int64"} | ({"earlier": "float32"} if onto_earlier else {})
-    return Kernel.of(builder, inputs, [builder.add("Add", placed, "earlier") if onto_earlier else placed])
+    placed = [builder.add("Pad", name, "pads") for name in names]
+    inputs = dict.fromkeys(names, "float32") | {"pads": "int64"}
+    if onto_earlier:
+        inputs |= {f"earlier_{name}": "float32" for name in names}
+        placed = [builder.add("Add", part, f"earlier_{name}") for part, name in zip(placed, names, strict=True)]
+    return Kernel.of(builder, inputs, placed)
 
 
 @cache
-def weighted_mean(channels: int) -> Kernel:
+def weighted_mean() -> Kernel:
     builder = Builder()
-    weights = builder.add("Max", builder.slice("sums", 0, channels, channels + 1), _TINY)
-    return Kernel.of(builder, {"sums": "float32"}, [builder.add("Div", builder.slice("sums", 0, 0, channels), weights)])
+    mean = builder.add("Div", "sums", builder.add("Max", "weights", _TINY))
+    return Kernel.of(builder, {"sums": "float32", "weights": "float32"}, [mean])
 
 
 @cache
@@ -189,7 +218,7 @@ def decide(outputs: Outputs, multilabel: bool, with_probabilities: bool) -> Kern
     if outputs.independent or outputs.kept == 1:
         passed = builder.add("GreaterOrEqual", scores, "threshold")
         best = builder.add("Max", scores, builder.add("Sub", _ONE, scores))
-        best = builder.add("ReduceMean", best, axes=[0])
+        best = builder.add("ReduceMean", best, axes=[0]) if outputs.kept > 1 else best
         mask = passed if multilabel else _paint(builder, passed, outputs.regions or (1,))
     else:
         best, mask = _largest(builder, scores, 0), builder.add("ArgMax", scores, axis=0)

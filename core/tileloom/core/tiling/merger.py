@@ -25,7 +25,7 @@ class TileMerger:
         self._run, self._borders = run, borders
         self.ranges = [list(itertools.starmap(slice, itertools.pairwise(axis))) for axis in borders]
         """The chunks, along each axis."""
-        self._sums: dict[Shape, Any] = {}
+        self._sums: dict[Shape, list[Any]] = {}
         self._waiting = np.zeros([len(ranges) for ranges in self.ranges], np.int64)
         for grid in expected:
             self._waiting += reduce(np.multiply.outer, itertools.starmap(self._count_overlaps, enumerate(grid)))
@@ -50,10 +50,9 @@ class TileMerger:
     def _box(self, index: Sequence[int]) -> Box:
         return tuple(ranges[place] for ranges, place in zip(self.ranges, index, strict=True))
 
-    def add(self, box: Box, parts: Sequence[Any] | None) -> Iterator[tuple[Box, Any | None]]:
-        """Add values of (channels, *box), or None for a box that was skipped. Yields the chunks that this finishes.
+    def add(self, box: Box, parts: Sequence[Any] | None) -> Iterator[tuple[Box, list[Any] | None]]:
+        """Add arrays of (channels, *box), or None for a box that was skipped. Yields the chunks that this finishes.
 
-        The channels may come in several parts.
         Floats are summed in the order of the calls, so the same order gives the same bits.
         """
         for index in itertools.product(*itertools.starmap(self._overlapped, enumerate(box))):
@@ -61,9 +60,9 @@ class TileMerger:
             if parts is not None:
                 before = [have.start - want.start for have, want in zip(box, chunk, strict=True)]
                 after = [want.stop - have.stop for have, want in zip(box, chunk, strict=True)]
-                earlier = [self._sums.pop(index)] if index in self._sums else []
+                earlier = self._sums.pop(index, [])
                 pads = np.array([0, *before, 0, *after])
-                (self._sums[index],) = self._run(kernels.place(len(parts), bool(earlier)), *parts, pads, *earlier)
+                self._sums[index] = self._run(kernels.place(len(parts), bool(earlier)), *parts, pads, *earlier)
             self._waiting[index] -= 1
             if not self._waiting[index]:
                 yield chunk, self._sums.pop(index, None)

@@ -39,7 +39,8 @@ class Resampler:
             if values is not None:
                 matrices = [weights.T.toarray(order="C") for _, weights in pieces]
                 resampled = self._run(kernels.resample(len(box)), values, *matrices)
-            yield from self._merger.add(tuple(new for new, _ in pieces), resampled)
+            for chunk, parts in self._merger.add(tuple(new for new, _ in pieces), resampled):
+                yield chunk, parts[0] if parts else None
 
 
 def _pieces(weights: Weights, side: int) -> list[tuple[slice, Weights]]:

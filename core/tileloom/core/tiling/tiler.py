@@ -22,6 +22,7 @@ from tileloom.core.transforms.inverse import Inverse
 from tileloom.core.types import Array
 
 _FOLDING_COPIES = 4
+_MOST_PATTERNS = 8
 _CHEAP_SIDE = 96
 _CHUNK_VALUES = 2**23
 """Larger chunks, of many sizes, would leave large gaps in the device's arena."""
@@ -86,8 +87,12 @@ class Tiler:
     ) -> None:
         """The pixels are (*spatial, C). The merged values go back through the inverse's resampling."""
         self._run, self._network, self._pixels, self._grids = run, network, pixels, grids
+        self._pixel_type = pixels.dtype.name
         self._spans = [split_grid(grid, most_tiles) for grid in grids]
-        self._affine = [part.reshape(-1, *[1] * (pixels.ndim - 1)) for part in network.affine]
+        trailing = () if network.input.channels_last else (1,) * (pixels.ndim - 1)
+        self._affine = [part.reshape(-1, *trailing) for part in network.affine]
+        self._weight_sums: dict[tuple[bytes, ...], Any] = {}
+        """By the pattern of a block. Most of an image's blocks have the same one."""
         boxes = [[[span.covered for span in spans] for spans in view] for view in self._spans]
         borders = [_chunk_borders(spans, pixels.ndim - 1, network.outputs.kept + 1) for spans in self._spans[0]]
         self._merger = TileMerger(run, borders, boxes)
@@ -105,10 +110,17 @@ class Tiler:
         spec = self._network.input
         box, indices = zip(*(span.cutting for span in block.spans), strict=True)
         gathered = tuple(table is not None for table in indices)
-        kernel = kernels.cut(self._pixels.dtype.name, spec.dtype, spec.channels_last, gathered, block.grid.swapped)
-        shape = np.array([block.count, *input_shape(spec, block.grid.input_tile[-spec.axes :])])
+        padded = any(span.overhangs for span in block.spans)
+        shape = (block.count, *input_shape(spec, block.grid.input_tile[-spec.axes :]))
+        reshaped = sum(gathered) != 1 or len(shape) != self._pixels.ndim + 1
+        kernel = kernels.cut(
+            self._pixel_type, spec.dtype, spec.channels_last, gathered, padded, block.grid.swapped, reshaped
+        )
         tables = [table for table in indices if table is not None]
-        (tiles,) = self._run(kernel, np.ascontiguousarray(self._pixels[box]), *self._affine, shape, *tables)
+        pixels = np.ascontiguousarray(self._pixels[box])
+        if gathered[0] and not spec.channels_last:
+            tables[0] = tables[0][:, None] + np.arange(spec.channels)[:, None] * (len(pixels) + padded)
+        (tiles,) = self._run(kernel, pixels, *self._affine, *tables, *[np.array(shape)] * reshaped)
         return tiles if tile_indices is None else self._run(batch_kernels.take(spec.dtype), tiles, tile_indices)[0]
 
     def fold(self, block: Block, tile_indices: Array | None, results: Any) -> Any:
@@ -122,20 +134,26 @@ class Tiler:
             (results,) = self._run(batch_kernels.take(dtype), results, rows)
         gathered = tuple(span.folding is not None for span in spans)
         tile = (*block.grid.tile, outputs.channels) if outputs.channels_last else (outputs.channels, *block.grid.tile)
-        return self._run(
-            kernels.fold(dtype, outputs, gathered, block.grid.swapped),
+        pattern, least = tuple(span.pattern for span in spans), block.grid.least_weight
+        weight_sums = self._weight_sums.get(pattern)
+        sums = self._run(
+            kernels.fold(dtype, outputs, gathered, block.grid.swapped, bool(least), weight_sums is None),
             results,
             np.array([*(len(span.tiles) for span in spans if span.folding is not None), *tile]),
             np.array([outputs.kept, *(span.weights.size for span in spans)]),
-            np.array(block.grid.least_weight, np.float32),
+            *([np.array(least, np.float32)] if least else []),
             *(span.weights.reshape(-1, *[1] * (len(spans) - axis)) for axis, span in enumerate(spans, 1)),
             *(span.folding for span in spans if span.folding is not None),
         )
+        if weight_sums is None:
+            if len(self._weight_sums) >= _MOST_PATTERNS:
+                self._weight_sums.clear()
+            weight_sums = self._weight_sums[pattern] = sums[1]
+        return [sums[0], weight_sums]
 
     def merge(self, block: Block, sums: Any | None) -> Iterator[tuple[Box, Any]]:
         """Add a block's sums, or None if it was skipped. Yields the weighted mean of each box that this finishes."""
         for box, finished in self._merger.add(block.covered, sums):
-            kernel = kernels.weighted_mean(self._network.outputs.kept)
-            mean = None if finished is None else self._run(kernel, finished)[0]
+            mean = None if finished is None else self._run(kernels.weighted_mean(), *finished)[0]
             pieces = self._resampler.add(box, mean) if self._resampler else [(box, mean)]
             yield from (piece for piece in pieces if piece[1] is not None)

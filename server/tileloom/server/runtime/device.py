@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 _GROW_BY_DOUBLING, _GROW_BY_REQUEST = 0, 1
 _MOST_JOINED = 16
 _OUT_OF_MEMORY = re.compile(
@@ -35,7 +35,7 @@ _PRIVATE = re.compile(r"\S*/\S+\.(cc|h|cu):\d+| ; GPU=.*", re.DOTALL)
 """onnxruntime's source paths, and the host's name, which follows the number of the GPU."""
 
 # Failures are raised, and reported once by whoever catches them. onnxruntime's own lines would break the JSON log.
-onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+onnxruntime.set_default_logger_severity(FATAL_ONLY)
 
 
 class OutOfMemory(ModelFailure):
@@ -92,7 +92,7 @@ class Device:
         """
         _share_arena(self.gpu)
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
+        options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = threads or count_cores()
         if not blocked and self.gpu is None:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -190,7 +190,8 @@ def _share_arena(gpu: int | None) -> None:
     memory = onnxruntime.OrtMemoryInfo(name, kind, gpu or 0, onnxruntime.OrtMemType.DEFAULT)
     # On the host, pages cost nothing until they are used, and large regions leave fewer gaps.
     growth = _GROW_BY_DOUBLING if gpu is None else _GROW_BY_REQUEST
-    arena = onnxruntime.OrtArenaCfg({"arena_extend_strategy": growth, "max_dead_bytes_per_chunk": 2**16})
+    sizes = {"max_dead_bytes_per_chunk": 2**16, "initial_growth_chunk_size_bytes": 2**26}
+    arena = onnxruntime.OrtArenaCfg({"arena_extend_strategy": growth} | sizes)
     try:
         onnxruntime.create_and_register_allocator_v2(provider, memory, options, arena)
     except Exception as error:  # If the provider itself cannot start, opening a session says so.

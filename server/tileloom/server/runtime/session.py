@@ -12,7 +12,6 @@ import numpy as np
 
 from tileloom.core.limits import count_cores
 from tileloom.core.model import kernels
-from tileloom.core.model.cost import estimate_cost
 from tileloom.core.model.features import features_kernel
 from tileloom.core.model.manifest import Layer, Manifest
 from tileloom.core.model.precision import to_half
@@ -20,6 +19,7 @@ from tileloom.core.model.tensors import input_shape, with_batch_axis
 from tileloom.core.tiling.plans import usual_tile
 from tileloom.core.types import Array, Shape
 from tileloom.server.runtime.cores import Run, share_cores
+from tileloom.server.runtime.cost import estimate_cost
 from tileloom.server.runtime.device import Device, DeviceArray, OutOfMemory, Tensor, concatenate
 from tileloom.wire.errors import InvalidInput, ModelFailure
 from tileloom.wire.settings import FeatureSettings
@@ -37,12 +37,14 @@ Features = tuple[Layer, FeatureSettings]
 
 
 class Route(NamedTuple):
-    """What the device does to a batch before and after the network."""
+    """How a device runs a batch, and what it does before and after the network."""
 
     pixels: bool = False
     """The batch is (N, H, W, C), before its scale and offset."""
     features: Features | None = None
     """The output becomes these vectors."""
+    one_core: bool = False
+    """The network runs on the calling thread alone."""
 
 
 PLAIN = Route()
@@ -71,6 +73,7 @@ class Session:
         self._affine = [
             part if self._spec.channels_last else part[:, None, None] for part in manifest.preprocessor().affine
         ]
+        self._solo: Run | None = None
         half = in_half or self._spec.dtype == "float16"
         try:
             self._cost = estimate_cost(graph, (self._spec.batch or 1, *self._usual_shape))
@@ -80,8 +83,8 @@ class Session:
             sessions = [device.open_session(graph, folder, **options) for device in devices]
             self._runs = [self._bind(device, session) for device, session in zip(devices, sessions, strict=True)]
             if not devices[0].pads_batches and not self._spec.batch and self._cost.weight_bytes < _SMALL_GRAPH_BYTES:
-                solo = self._bind(devices[0], devices[0].open_session(graph, folder, threads=1, **options))
-                self._runs[0] = share_cores(self._runs[0], solo, self._cost.multiplications, count_cores())
+                self._solo = self._bind(devices[0], devices[0].open_session(graph, folder, threads=1, **options))
+                self._runs[0] = share_cores(self._runs[0], self._solo, self._cost.multiplications, count_cores())
         except Exception as error:  # onnxruntime's errors share no base class.
             raise InvalidInput(f"onnxruntime cannot load the model {name}: {error}") from None
         self.nodes_on_cpu = devices[0].nodes_on_cpu(sessions[0])
@@ -98,6 +101,12 @@ class Session:
 
     def _row_bytes(self, shape: Shape) -> int:
         return math.ceil(math.prod(shape) * self._cost.activation_bytes)
+
+    def suits_one_core(self, shape: Shape) -> bool:
+        """Whether each core may run batches of its own. That saves the waiting at the end of every operator."""
+        return (
+            self._solo is not None and len(self.devices) == 1 and self._row_bytes(shape) <= self.devices[0].batch_bytes
+        )
 
     def run_bytes(self, shape: Shape, rows: int) -> int:
         """About how much of the host's memory the activations take, while so many inputs of this shape are run."""
@@ -140,7 +149,8 @@ class Session:
         padded = batch[np.minimum(np.arange(count + padding), count - 1)] if padding else batch
         try:
             inputs = self._normalize(padded, self.devices[device]) if route.pixels else padded
-            output: Any = self._runs[device](inputs, not (route.features or isinstance(batch, DeviceArray)))
+            network = self._solo if route.one_core and self._solo else self._runs[device]
+            output: Any = network(inputs, not (route.features or isinstance(batch, DeviceArray)))
             if route.features:
                 (output,) = self.devices[device].run_kernel(features_kernel(output.dtype, *route.features), output)
         except ModelFailure as failure:

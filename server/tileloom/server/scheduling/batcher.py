@@ -8,47 +8,22 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.device import Device, DeviceArray, Tensor, concatenate
 from tileloom.server.runtime.session import PLAIN, Route, Session
 from tileloom.server.scheduling.admission import pin
 from tileloom.server.scheduling.gathering import Gatherer
+from tileloom.server.scheduling.turns import Caller as Caller
+from tileloom.server.scheduling.turns import Job, Queue, Share, take_job, take_rows
+
+R = TypeVar("R")
 
 _BACKGROUND_SHARE = 0.2
 """Of a device's time, for evaluations, while live calls would take it all."""
 _IDLE_SECONDS = 1
 """A device that has had no work for so long hands its spare memory back."""
-
-
-@dataclass(eq=False)
-class Caller:
-    """One call. Callers take equal turns, however much each has queued."""
-
-    live: bool = True
-    """Someone is waiting for this answer, so it goes before an evaluation's work."""
-
-
-@dataclass(eq=False)
-class _Job:
-    inputs: Tensor
-    future: asyncio.Future[Any]
-    full: bool
-    unpin: Callable[[], None]
-    queued: float = field(default_factory=time.perf_counter)
-    taken: int = 0
-    answered: int = 0
-    outputs: dict[int, Tensor] = field(default_factory=dict)
-
-
-class _Share(NamedTuple):
-    """The rows of one job that are in one batch."""
-
-    job: _Job
-    start: int
-    rows: int
 
 
 class _Kind(NamedTuple):
@@ -62,16 +37,24 @@ class _Kind(NamedTuple):
     """Where they lie, if not on the host."""
 
 
-_Queue = dict[Caller, deque[_Job]]
+_ONE_CORE = None
+"""The kind of every job that takes one core."""
+Network = Callable[[Tensor], Any]
 
 
 class Batcher:
-    """Queues inputs by their kind, and feeds each device from a thread of its own."""
+    """Queues inputs by their kind, and feeds each device from a thread of its own.
 
-    def __init__(self, metrics: Metrics, devices: Sequence[Device]) -> None:
+    On a CPU, each further core has a thread too. Those run only jobs that take one core, and stand back while the
+    device's own thread runs a batch.
+    """
+
+    def __init__(self, metrics: Metrics, devices: Sequence[Device], cores: int = 1) -> None:
         self._metrics, self._devices = metrics, devices
-        self._queues: dict[_Kind, _Queue] = {}
-        self._changed = threading.Condition()
+        self._queues: dict[_Kind | None, Queue] = {}
+        lock = threading.RLock()
+        self._changed, self._core_wanted = threading.Condition(lock), threading.Condition(lock)
+        self._in_batch = False
         self._gatherer = Gatherer(self._wake)
         self._closed = False
         self._owed = 0.0
@@ -79,6 +62,10 @@ class Batcher:
         self._threads = [
             threading.Thread(target=self._feed, args=(index,), name=f"device-{index}", daemon=True)
             for index in range(len(devices))
+        ]
+        self._threads += [
+            threading.Thread(target=self._feed_core, name=f"core-{core}", daemon=True)
+            for core in range(1, cores if devices[0].gpu is None else 1)
         ]
         for thread in self._threads:
             thread.start()
@@ -90,7 +77,7 @@ class Batcher:
 
         `full` is for the parts of a long run, which should all give the network the same shape.
         """
-        job = _Job(inputs, asyncio.get_running_loop().create_future(), full, pin())
+        job = Job(inputs, len(inputs), asyncio.get_running_loop().create_future(), pin(), full)
         device = inputs.device if isinstance(inputs, DeviceArray) else None
         kind = _Kind(session, route, inputs.shape[1:], inputs.dtype, device)
         with self._changed:
@@ -101,6 +88,28 @@ class Batcher:
             self._gatherer.add(len(inputs), job.future)
         return job.future
 
+    def submit_to_core(
+        self, session: Session, work: Callable[[Network], R], rows: int, caller: Caller, route: Route = PLAIN
+    ) -> asyncio.Future[R]:
+        """The result of a function that makes about so many inputs, runs the network on them, and uses its outputs.
+
+        All of that happens on one core, where the data stays in the cache, beside other such jobs. It is for calls
+        that have work for every core, where `Session.suits_one_core`.
+        """
+
+        def network(batch: Tensor) -> Any:
+            started = time.perf_counter()
+            outputs = session.run(batch, 0, route._replace(one_core=True), False)
+            self._count(session, len(batch), 0, started, [job])
+            return outputs
+
+        job = Job(lambda: work(network), rows, asyncio.get_running_loop().create_future(), pin())
+        with self._changed:
+            self._queues.setdefault(_ONE_CORE, {}).setdefault(caller, deque()).append(job)
+            self._changed.notify()
+            self._core_wanted.notify()
+        return job.future
+
     def _wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
@@ -108,56 +117,74 @@ class Batcher:
     def depth(self) -> int:
         with self._changed:
             jobs = [job for queue in self._queues.values() for waiting in queue.values() for job in waiting]
-        return sum(len(job.inputs) - job.taken for job in jobs)
+        return sum(job.rows - job.taken for job in jobs)
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+            self._core_wanted.notify_all()
         for thread in self._threads:
             thread.join()
 
     def _feed(self, index: int) -> None:
+        def runnable() -> list[_Kind | None]:
+            return [kind for kind in self._queues if not kind or kind.device in (None, self._devices[index])]
+
         patience = None
         while not self._closed:
-            if self._run_next(index, patience):
+            if self._run_next(index, self._changed, runnable, patience):
                 patience = _IDLE_SECONDS
             elif not self._closed:
                 self._devices[index].release_memory()
                 patience = None
 
-    def _run_next(self, index: int, patience: float | None) -> bool:
-        def runnable() -> list[_Kind]:
-            return [kind for kind in self._queues if kind.device in (None, self._devices[index])]
+    def _feed_core(self) -> None:
+        def runnable() -> list[_Kind | None]:
+            return [_ONE_CORE] if _ONE_CORE in self._queues and not self._in_batch else []
 
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._closed or runnable(), patience) or self._closed:
+        while self._run_next(0, self._core_wanted, runnable, None):
+            pass
+
+    def _run_next(
+        self, index: int, news: threading.Condition, runnable: Callable[[], list[_Kind | None]], patience: float | None
+    ) -> bool:
+        with news:
+            if not news.wait_for(lambda: self._closed or runnable(), patience) or self._closed:
                 return False
             waiting = {kind: {caller.live for caller in self._queues[kind]} for kind in runnable()}
             contested = len(set().union(*waiting.values())) > 1
             live = not (contested and self._owed > 0)
             # The queue that has waited longest goes next, among those with a caller whose turn it is.
             kind = min(waiting, key=lambda kind: live not in waiting[kind])
-            shares = self._take_batch(kind, live)
+            shares = self._take(kind, live)
+            if self._in_batch and not kind:
+                self._core_wanted.notify_all()
+            self._in_batch = bool(kind)
         started = time.perf_counter()
-        if shares:
+        if shares and kind:
             self._run(kind, shares, index)
+        elif shares:
+            self._run_on_core(shares[0].job)
         if contested:
             self._owed += (time.perf_counter() - started) * (_BACKGROUND_SHARE - (not live))
         return True
 
-    def _take_batch(self, kind: _Kind, live_first: bool) -> list[_Share]:
-        queue, room = self._queues.pop(kind), kind.session.batch_sizes(kind.shape)[-1]
-        fill = self._devices[0].pads_batches
-        shares = _take_turns(queue, room, live_first, fill)
-        shares += _take_turns(queue, room - sum(share.rows for share in shares), not live_first, fill)
+    def _take(self, kind: _Kind | None, live_first: bool) -> list[Share]:
+        queue = self._queues.pop(kind)
+        if kind:
+            room, fill = kind.session.batch_sizes(kind.shape)[-1], self._devices[0].pads_batches
+            shares = take_rows(queue, room, live_first, fill)
+            shares += take_rows(queue, room - sum(share.rows for share in shares), not live_first, fill)
+        else:
+            shares = take_job(queue, live_first) or take_job(queue, not live_first)
         if queue:
             self._queues[kind] = queue
         return shares
 
-    def _run(self, kind: _Kind, shares: list[_Share], index: int) -> None:
+    def _run(self, kind: _Kind, shares: list[Share], index: int) -> None:
         started, full = time.perf_counter(), any(share.job.full for share in shares)
-        outcomes: list[tuple[_Job, Tensor | Exception]]
+        outcomes: list[tuple[Job, Tensor | Exception]]
         try:
             batch = concatenate([job.inputs[start : start + rows] for job, start, rows in shares])
             outcomes = self._collect(shares, kind.session.run(batch, index, kind.route, full))
@@ -168,14 +195,24 @@ class Batcher:
                 return
             outcomes = [(shares[0].job, error)]
         else:
-            self._count(kind, shares, started, full)
+            padding = kind.session.padding(len(batch), kind.shape, full)
+            self._count(kind.session, len(batch), padding, started, [job for job, start, _ in shares if not start])
         if outcomes:
             shares[0].job.future.get_loop().call_soon_threadsafe(_deliver, outcomes)
         for job, start, rows in shares:
-            if start + rows == len(job.inputs):
+            if start + rows == job.rows:
                 job.unpin()
 
-    def _collect(self, shares: list[_Share], output: Tensor) -> list[tuple[_Job, Tensor | Exception]]:
+    def _run_on_core(self, job: Job) -> None:
+        try:
+            outcome = job.inputs()
+        except Exception as error:
+            outcome = error
+        job.inputs = None  # It refers to the job, and holds the call's arrays.
+        job.future.get_loop().call_soon_threadsafe(_deliver, [(job, outcome)])
+        job.unpin()
+
+    def _collect(self, shares: list[Share], output: Tensor) -> list[tuple[Job, Tensor | Exception]]:
         """Give each job its rows of the output. Returns the jobs that this completes, with their results."""
         complete, offset = [], 0
         for job, start, rows in shares:
@@ -184,49 +221,20 @@ class Batcher:
             with self._changed:  # Another device may be running other rows of the job.
                 job.answered += 0 if start in job.outputs else rows
                 job.outputs[start] = part
-                if job.answered == len(job.inputs):
+                if job.answered == job.rows:
                     complete.append(job)
         return [(job, concatenate([job.outputs[start] for start in sorted(job.outputs)])) for job in complete]
 
-    def _count(self, kind: _Kind, shares: list[_Share], started: float, full: bool) -> None:
-        metrics, name, size = self._metrics, kind.session.name, sum(share.rows for share in shares)
+    def _count(self, session: Session, rows: int, padding: int, started: float, begun: list[Job]) -> None:
+        metrics, name = self._metrics, session.name
         metrics.stage_seconds(name, "model").observe(time.perf_counter() - started)
-        metrics.batch_size(name).observe(size)
-        metrics.padding(name).inc(kind.session.padding(size, kind.shape, full))
-        for share in shares:
-            if not share.start:
-                metrics.stage_seconds(name, "queue").observe(started - share.job.queued)
+        metrics.batch_size(name).observe(rows)
+        metrics.padding(name).inc(padding)
+        for job in begun:
+            metrics.stage_seconds(name, "queue").observe(started - job.queued)
 
 
-def _take_turns(queue: _Queue, room: int, live: bool, fill: bool) -> list[_Share]:
-    """Share out the room in a batch equally. A caller that is served goes to the back of the queue.
-
-    Without `fill`, the parts of a long run are not joined, since each is large enough and joining would copy them.
-    """
-    shares: list[_Share] = []
-    waiting = deque(caller for caller in queue if caller.live == live)
-    while room and waiting:
-        turn = max(1, room // len(waiting))
-        caller = waiting.popleft()
-        jobs = queue.pop(caller)
-        job = jobs[0]
-        rows = 0 if job.future.done() else min(turn, len(job.inputs) - job.taken)
-        if rows:
-            shares.append(_Share(job, job.taken, rows))
-            job.taken += rows
-            room -= rows
-        else:
-            job.unpin()
-        if not rows or job.taken == len(job.inputs):
-            jobs.popleft()
-        if jobs:
-            queue[caller] = jobs
-            if fill or not rows or jobs[0] is job or not job.full:
-                waiting.append(caller)
-    return shares
-
-
-def _deliver(outcomes: list[tuple[_Job, Tensor | Exception]]) -> None:
+def _deliver(outcomes: list[tuple[Job, Tensor | Exception]]) -> None:
     """Runs on the event loop."""
     for job, outcome in outcomes:
         if job.future.done():

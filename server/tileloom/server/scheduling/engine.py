@@ -29,7 +29,7 @@ class Engine:
         self.limits = limits
         self.cores = count_cores()
         self.metrics = metrics
-        self.batcher = Batcher(metrics, devices)
+        self.batcher = Batcher(metrics, devices, self.cores)
         self.admission = Admission(limits)
         self.thumbnail_turn = threading.Lock()
         self.calls = Places(limits.calls, "calls")

@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from tileloom.core.io.masks import Mask, read_mask
 from tileloom.core.model.kernels import Kernel
 from tileloom.core.model.manifest import build_manifest
 from tileloom.core.model.tensors import check_maps
-from tileloom.core.tiling.blocks import Block
 from tileloom.core.tiling.canvas import Canvas
 from tileloom.core.tiling.grid import count_tiles, plan_tiles
 from tileloom.core.tiling.kernels import Outputs
+from tileloom.core.tiling.pipeline import Pipeline, Work
 from tileloom.core.tiling.plans import format_shape, plan_tiling
 from tileloom.core.tiling.tiler import Network, Tiler
 from tileloom.core.transforms.inverse import Inverse
@@ -28,6 +29,7 @@ from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.types import Array, Geometry, ImageData, Shape
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
+from tileloom.server.scheduling.batcher import Network as Run
 from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.memory import reply_bytes, working
 from tileloom.server.tasks.sizing import Sizing
@@ -92,7 +94,7 @@ class Segmenter:
     def _size(self, shape: Shape, region: Array | None = None) -> Sizing:
         plan = self.plan if len(shape) == len(self.plan.tile) else self.plan.over_slices()
         grids = plan_tiles(shape, plan, self._engine.devices[0].pads_batches, region)
-        return Sizing(self._model.session, self._network, grids)
+        return Sizing(self._model.session, self._network, grids, self._engine.cores)
 
     def _shape_for(self, image: LazyImage) -> Shape:
         return self._preprocess.output_size(image.size, self._engine.limits, image.geometry)
@@ -114,7 +116,7 @@ class Segmenter:
         # Decoding is over before the first tile is cut, and at most half of what it took is kept.
         held = decoding // 2 + area * ((classes if self.rule.multilabel else 1) + 4 * classes * scores)
         held += area * _CLEANING_BYTES * bool(self._options.min_size or self._options.largest)
-        in_flight = sizing.in_flight(self._engine.cores, limits.memory / 2 - held)
+        in_flight = sizing.in_flight(limits.memory / 2 - held)
         return in_flight, max(decoding, held + sizing.host_bytes(in_flight))
 
     async def run(self, image: LazyImage, region: ImageData | None, scores: bool, extra_bytes: int = 0) -> Segmented:
@@ -122,9 +124,11 @@ class Segmenter:
         engine = self._engine
         in_flight, cost = self._budget(image, scores)
         async with working(engine, cost + extra_bytes):
-            prepared = await engine.offload(self._prepare, image, region)
-            tiler, canvas, full = await engine.offload(self._lay_out, prepared, scores)
-            tiles = await self._run_blocks(tiler, canvas, prepared.wanted, in_flight, full)
+            prepared, sizing, tiler, canvas = await engine.offload(
+                lambda: self._lay_out(self._prepare(image, region), scores)
+            )
+            pipeline = Pipeline(tiler, canvas, prepared.wanted)
+            tiles = await self._run_blocks(pipeline, sizing, in_flight)
             mask, found = await engine.offload(self._finish, canvas, prepared)
         return Segmented(mask, found, prepared.region, image.geometry, tiles, canvas.confidence)
 
@@ -136,8 +140,7 @@ class Segmenter:
             mask = read_mask(region, "region", 2, self._engine.limits, image.size, geometry=image.geometry)
             return PreparedImage(pixels, inverse, mask, inverse.needed(mask.ids.view(bool)))
 
-    def _lay_out(self, image: PreparedImage, scores: bool) -> tuple[Tiler, Canvas, bool]:
-        """Also says whether the image takes more than one batch."""
+    def _lay_out(self, image: PreparedImage, scores: bool) -> tuple[PreparedImage, Sizing, Tiler, Canvas]:
         devices, seconds = self._engine.devices, self._engine.metrics.stage_seconds(self._model.name, "model")
         device = devices[next(_turns) % len(devices)]  # An image's sums stay on one device.
 
@@ -150,46 +153,51 @@ class Segmenter:
         sizing = self._size(image.pixels.shape[:-1], image.wanted)
         tiler = Tiler(run_kernel, self._network, image.pixels, sizing.grids, sizing.block_tiles, image.inverse)
         canvas = Canvas(run_kernel, image.inverse.covered_size, self._outputs, self.rule, scores)
-        return tiler, canvas, sizing.tiles > sizing.block_tiles
+        return image, sizing, tiler, canvas
 
-    async def _run_blocks(self, tiler: Tiler, canvas: Canvas, wanted: Array | None, in_flight: int, full: bool) -> int:
+    async def _run_blocks(self, pipeline: Pipeline, sizing: Sizing, in_flight: int) -> int:
         """Draw the whole canvas. Returns the number of tiles that were run."""
-        engine, model, tiles = self._engine, self._model, 0
+        engine, session, full = self._engine, self._model.session, sizing.is_long
 
-        def cut(block: Block) -> tuple[Array | None, Any]:
-            indices = block.tile_indices(wanted)
-            return indices, tiler.cut(block, indices) if indices is None or len(indices) else None
+        def on_one_core(work: Work, network: Run) -> int:
+            tiles = self._take_results(work, network(work.values)) if pipeline.cut(work) else 0
+            pipeline.finish(work)
+            return tiles
 
-        async def run_block(block: Block) -> Any:
-            nonlocal tiles
-            indices, inputs = await engine.offload(cut, block)
-            if inputs is None:
-                return None
-            results = await engine.batcher.submit(model.session, inputs, self._caller, full=full)
-            del inputs
-            check_maps(results.shape[1:], model.manifest.output, block.grid.input_tile[-model.manifest.input.axes :])
-            tiles += len(results)
-            engine.metrics.tiles(model.name).inc(len(results))
-            return await engine.offload(tiler.fold, block, indices, results)
+        async def in_stages(work: Work) -> int:
+            tiles = 0
+            if await engine.offload(pipeline.cut, work):
+                tiles = self._take_results(
+                    work, await engine.batcher.submit(session, work.values, self._caller, full=full)
+                )
+            await engine.offload(pipeline.finish, work)
+            return tiles
 
-        def merge(block: Block, sums: Any) -> None:
-            for box, values in tiler.merge(block, sums):
-                canvas.draw(box, values)
+        def start(work: Work) -> asyncio.Future[int]:
+            if side_by_side:
+                return engine.batcher.submit_to_core(
+                    session, partial(on_one_core, work), work.block.count, self._caller
+                )
+            return asyncio.create_task(in_stages(work))
 
-        # Blocks are merged in order, so the result does not depend on who else is calling.
-        blocks, running = tiler.blocks(), deque[tuple[Block, asyncio.Task[Any]]]()
+        side_by_side, waiting, running = sizing.lanes(in_flight) > 1, pipeline.begin(), deque[asyncio.Future[int]]()
+        total = 0
         try:
             while True:
-                for block in itertools.islice(blocks, in_flight - len(running)):
-                    running.append((block, asyncio.create_task(run_block(block))))
+                running.extend(map(start, itertools.islice(waiting, in_flight - len(running))))
                 if not running:
-                    return tiles
-                await engine.offload(merge, running[0][0], await running[0][1])
-                running.popleft()
+                    return total
+                total += await running.popleft()
         finally:
-            for _, task in running:
+            for task in running:
                 if not task.cancel() and not task.cancelled():
                     task.exception()  # Or asyncio would log a failure that nobody looked at.
+
+    def _take_results(self, work: Work, results: Any) -> int:
+        manifest, work.values = self._model.manifest, results
+        check_maps(results.shape[1:], manifest.output, work.block.grid.input_tile[-manifest.input.axes :])
+        self._engine.metrics.tiles(self._model.name).inc(len(results))
+        return len(results)
 
     def _finish(self, canvas: Canvas, image: PreparedImage) -> tuple[Array, Array | None]:
         """The mask and the scores on the input's grid. Outside the region, or what was trimmed, the class is 0."""

@@ -1,14 +1,19 @@
 """What a network costs to run, worked out from its graph. No timing is taken, so every machine decides alike."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
+import onnxruntime
 
 from tileloom.core.model.graphs import needs
+from tileloom.server.runtime.device import CPU, FATAL_ONLY
 
 _CHANNEL_BLOCK = 16
 _NARROW_PRODUCTS = 4
+_WEIGHTS_ARE_NOT_INPUTS = 4
+"""From this version of the format, a weight need not be listed among the inputs."""
 _LARGEST_SHAPE_CONSTANT = 1024
 """Values. A larger constant is a weight, of which shape inference needs only the size."""
 
@@ -24,23 +29,36 @@ class Cost:
     """Whether blocks of channels pay. For a 1x1 convolution of a few channels they are mostly padding."""
 
 
+def _declare(name: str, element_type: int, shape: Sequence[int]) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, element_type, shape)
+
+
 def _infer_shapes(model: onnx.ModelProto, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    """The shapes that ONNX can infer for this input. The model loses its weights."""
+    """The shapes that onnxruntime can infer for this input, with nothing run. The model loses its weights.
+
+    It folds the arithmetic on shapes at which ONNX's own inference stops, as in a transformer's decoder.
+    """
     graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    for tensor in graph.initializer:
-        if math.prod(tensor.dims) > _LARGEST_SHAPE_CONSTANT:
-            tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
-    source = next(value for value in graph.input if value.name not in weights)
-    source.CopyFrom(onnx.helper.make_tensor_value_info(source.name, source.type.tensor_type.elem_type, shape))
-    del graph.value_info[:], graph.output[:]
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    for value in (*inferred.input, *inferred.value_info):
-        sides = tuple(side.dim_value for side in value.type.tensor_type.shape.dim)
-        if value.type.tensor_type.HasField("shape") and all(sides):
-            shapes[value.name] = sides
-    return shapes
+    source = next(value for value in graph.input if value.name not in shapes)
+    inputs = [_declare(source.name, source.type.tensor_type.elem_type, shape)]
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if math.prod(tensor.dims) > _LARGEST_SHAPE_CONSTANT or tensor.external_data:
+            inputs.append(_declare(tensor.name, tensor.data_type, tensor.dims))
+            del graph.initializer[index]
+    shapes[source.name], model.ir_version = shape, max(model.ir_version, _WEIGHTS_ARE_NOT_INPUTS)
+    del graph.input[:], graph.value_info[:], graph.output[:]
+    graph.input.extend(inputs)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for node in graph.node for name in node.output if name)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    try:
+        outputs = onnxruntime.InferenceSession(model.SerializeToString(), options, [CPU]).get_outputs()
+    except Exception:  # An operator may exist only on a GPU. If the graph is at fault, its own session will say so.
+        return shapes
+    known = (v for v in outputs if v.shape and all(isinstance(side, int) and side > 0 for side in v.shape))
+    return shapes | {value.name: tuple(value.shape) for value in known}
 
 
 def estimate_cost(graph: bytes, shape: tuple[int, ...]) -> Cost:

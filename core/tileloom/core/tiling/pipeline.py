@@ -1,0 +1,65 @@
+"""Several threads at work on one image's blocks, with the result that one thread would give."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tileloom.core.tiling.blocks import Block
+from tileloom.core.tiling.canvas import Canvas
+from tileloom.core.tiling.tiler import Tiler
+from tileloom.core.types import Array
+
+
+@dataclass(eq=False)
+class Work:
+    """A block, from when it is begun until it is merged."""
+
+    block: Block
+    tile_indices: Array | None = None
+    values: Any = None
+    """Its tiles, which the caller replaces by the network's results, and last its sums. None if it is skipped."""
+    folded: bool = False
+
+
+class Pipeline:
+    """Blocks are merged in the order in which they were begun, so the result does not depend on any timing."""
+
+    def __init__(self, tiler: Tiler, canvas: Canvas, region: Array | None) -> None:
+        """Tiles that miss the bool region are skipped."""
+        self._tiler, self._canvas, self._region = tiler, canvas, region
+        self._unmerged: deque[Work] = deque()
+        self._lock, self._merging = threading.Lock(), False
+
+    def begin(self) -> Iterator[Work]:
+        """Every block. Any thread may then `cut` it, run the network on it, and `finish` it."""
+        for block in self._tiler.blocks():
+            self._unmerged.append(work := Work(block))
+            yield work
+
+    def cut(self, work: Work) -> bool:
+        """Whether it has tiles to run."""
+        work.tile_indices = indices = work.block.tile_indices(self._region)
+        if indices is None or len(indices):
+            work.values = self._tiler.cut(work.block, indices)
+        return work.values is not None
+
+    def finish(self, work: Work) -> None:
+        """Fold it. Then merge every block whose turn has come, unless another thread is at that already."""
+        if work.values is not None:
+            work.values = self._tiler.fold(work.block, work.tile_indices, work.values)
+        with self._lock:
+            work.folded = True
+            if self._merging or not self._unmerged[0].folded:
+                return
+            self._merging = True
+        while True:
+            oldest = self._unmerged[0]
+            for box, values in self._tiler.merge(oldest.block, oldest.values):
+                self._canvas.draw(box, values)
+            with self._lock:
+                self._unmerged.popleft().values = None
+                if not (self._unmerged and self._unmerged[0].folded):
+                    self._merging = False
+                    return
