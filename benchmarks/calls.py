@@ -16,7 +16,6 @@ from PIL import Image
 
 from harness import HERE, command, free_port, peer_python, process, serving, show, timed
 from tileloom.client import Client
-from tileloom.client.inputs import to_message
 from tileloom.v1 import open_inference_pb2, vision_pb2
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
@@ -74,7 +73,7 @@ def infer_request(model, name, datatype, shape, data):
 
 
 def classify_request(path, count=1):
-    return vision_pb2.ClassifyRequest(model="cnn", images=[to_message(path)] * count).SerializeToString()
+    return vision_pb2.ClassifyRequest(model="cnn", images=[{"file": path.read_bytes()}] * count).SerializeToString()
 
 
 def photograph(run):

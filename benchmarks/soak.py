@@ -77,7 +77,7 @@ async def overload(address, images, answers, rate, seconds, swap):
 def heavy_calls(address):
     """By name, calls on a model that never changes. Each gives what must be the same every time."""
     examples = [Example(png(side), png(side, "L")) for side in (200, 300, 400, 500)] * 2
-    probabilities = segment("light", png(1000), probabilities=True).request.SerializeToString()
+    probabilities = segment("light", png(1000), probabilities=True).request
 
     def large_image():
         with Client(address) as client:

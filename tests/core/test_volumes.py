@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
-from tileloom.client.inputs import Series, load, to_message
+from tileloom.client.inputs import Series, load, write_source
 from tileloom.core.io.decode import LazyImage
 from tileloom.core.io.dicom import find_series, is_dicom
 from tileloom.core.io.masks import read_mask
@@ -27,6 +27,7 @@ from tileloom.core.transforms import resampling
 from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.transforms.preprocess import Preprocessor
 from tileloom.core.types import Geometry, SpatialImage
+from tileloom.v1 import types_pb2
 from tileloom.wire.arrays import image_from_message
 from tileloom.wire.errors import InvalidInput, InvalidSettings, LimitExceeded
 from toys import encode, noise, normal
@@ -38,6 +39,11 @@ ORIENTATIONS = [
     for order in itertools.permutations(range(3))
     for signs in itertools.product((1, -1), repeat=3)
 ]
+
+
+def to_message(source):
+    write_source(message := types_pb2.Image(), source)
+    return message
 
 
 def nifti(values=VOXELS, affine=AFFINE, turn=ORIENTATIONS[0]):

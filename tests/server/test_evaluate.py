@@ -120,10 +120,12 @@ def test_a_grey_map_with_no_threshold_is_told_what_it_needs(client):
 def test_counts_past_32_bits_survive_the_wire():
     from tileloom.server.rpc.evaluate_messages import _read_counts, _write_counts
     from tileloom.server.tasks.evaluate.records import Counts
+    from tileloom.v1 import evaluate_pb2
 
     curves, key, count = Curves(Classes("segment", ("no", "yes"))), np.array([7], np.uint32), np.array([2**32 - 1])
     state = curves.pack([Histogram(key, key, count, count)])
-    sent = _read_counts(_write_counts(Counts({curves.name: curves.merge(state, state)}, None, {}, "")))
+    _write_counts(message := evaluate_pb2.Counts(), Counts({curves.name: curves.merge(state, state)}, None, {}, ""))
+    sent = _read_counts(message)
     assert curves.unpack(sent.values[curves.name])[1].positives.tolist() == [2**33 - 2]
 
 

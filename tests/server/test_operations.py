@@ -76,7 +76,7 @@ def test_a_small_call_waits_no_more_than_two_batches_of_a_large_one(client, monk
         monkeypatch.setattr(Batcher, "submit", submit)
         small = pool.submit(client.segment, "identity", np.full((16, 16), 255, np.uint8))
         assert queued.wait(30)
-        valve.permits.release(2)
+        valve.permits.release(3)  # The third is for its own.
         assert small.result(timeout=30).mask.all() and not large.done()
         valve.open()
 

@@ -60,7 +60,7 @@ def test_a_full_queue_refuses_with_a_hint_that_the_client_honours(server, monkey
     with withheld(server, MEMORY // 3) as running, withheld(server, MEMORY // 3) as waiting:
         eventually(lambda: server.admission.queue)
         with pytest.raises(grpc.RpcError) as refusal:
-            server.channel.unary_unary(SEGMENT)(segment("identity", noise(8, 8)).request.SerializeToString())
+            server.channel.unary_unary(SEGMENT)(segment("identity", noise(8, 8)).request)
         assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         assert dict(refusal.value.trailing_metadata())["grpc-retry-pushback-ms"] == "100"
         pauses = []
@@ -95,7 +95,7 @@ def test_bytes_that_are_no_request_are_an_invalid_argument(server):
 
 
 def test_a_reply_stays_reserved_until_it_is_read(server):
-    request = segment("identity", noise(512, 512), probabilities=True, stride=16).request.SerializeToString()
+    request = segment("identity", noise(512, 512), probabilities=True, stride=16).request
     call = server.channel.unary_stream(SEGMENT)(request)
     size = 512 * 512 * 2 * 4
     eventually(lambda: 2 * size < server.admission.used < 2.2 * size or call.done())
@@ -106,7 +106,7 @@ def test_a_reply_stays_reserved_until_it_is_read(server):
 def test_memory_stays_reserved_while_a_thread_works_for_a_caller_that_has_left(server, monkeypatch):
     entered, release, pack = threading.Event(), threading.Event(), replies.segmentation
     monkeypatch.setattr(replies, "segmentation", lambda *given: (entered.set(), release.wait(30)) and pack(*given))
-    request = segment("identity", noise(64, 64)).request.SerializeToString()
+    request = segment("identity", noise(64, 64)).request
     call = server.channel.unary_unary(SEGMENT).future(request)
     assert entered.wait(30)
     call.cancel()

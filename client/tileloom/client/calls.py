@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
-from tileloom.client.inputs import Source, to_message
+from tileloom.client.inputs import Source, write_source
 from tileloom.client.results import Classification, Features, ModelInfo, Segmentation
 from tileloom.v1 import types_pb2, vision_pb2
 from tileloom.wire import messages
@@ -33,7 +34,7 @@ R = TypeVar("R")
 @dataclass(frozen=True)
 class Call(Generic[R]):
     method: str
-    request: Any
+    request: bytes
     read: Callable[[Any], R]
 
 
@@ -91,7 +92,7 @@ def models() -> Call[list[ModelInfo]]:
             mpp=info.mpp or None,
         )
 
-    return Call("ListModels", vision_pb2.ListModelsRequest(), lambda reply: list(map(describe, reply.models)))
+    return Call("ListModels", b"", lambda reply: list(map(describe, reply.models)))
 
 
 def segment(
@@ -115,8 +116,6 @@ def segment(
     check_count("min_size", min_size, 0)
     request = vision_pb2.SegmentRequest(
         model=model,
-        image=to_message(image),
-        region=None if region is None else to_message(region),
         tiling=messages.tiling_to_message(Tiling(**tiling)),
         threshold=threshold,
         probabilities=probabilities,
@@ -124,6 +123,9 @@ def segment(
         largest=largest,
         preprocess=preprocess.split(",") if isinstance(preprocess, str) else preprocess,
     )
+    write_source(request.image, image)
+    if region is not None:
+        write_source(request.region, region)
 
     def read(reply: vision_pb2.SegmentResponse) -> Segmentation:
         scores = array_from_message(reply.probabilities).copy() if probabilities else None
@@ -139,7 +141,7 @@ def segment(
             volume if isinstance(volume, SpatialImage) else None,
         )
 
-    return Call("Segment", request, read)
+    return Call("Segment", request.SerializeToString(), read)
 
 
 def _check_many(images: Any) -> None:
@@ -163,17 +165,17 @@ def _for_images(
     _check_many(images)
     errors: list[TileloomError | None] = []
     for image in images:
-        message = attempt(to_message, image)
-        errors.append(message if isinstance(message, TileloomError) else None)
-        if not isinstance(message, TileloomError):
-            request.images.append(message)
+        size = attempt(partial(write_source, request.images.add()), image)
+        errors.append(size if isinstance(size, TileloomError) else None)
+        if isinstance(size, TileloomError):
+            del request.images[-1]
 
     def read_all(reply: Any) -> list[R | TileloomError]:
         read = reader(reply)
         sent = (error_from_message(r.error) if r.HasField("error") else read(r) for r in reply.results)
         return [error or next(sent) for error in errors]
 
-    return Call(method, request, read_all)
+    return Call(method, request.SerializeToString(), read_all)
 
 
 def _only(call: Call[list[R | TileloomError]]) -> Call[R]:

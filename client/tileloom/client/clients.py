@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
+from google.protobuf.message_factory import GetMessageClass
 
 from tileloom.client import calls, evaluation, local
 from tileloom.client.channel import Security, open_channel
@@ -16,7 +17,7 @@ from tileloom.client.large import methods as large
 from tileloom.client.replicas import run_evaluation
 from tileloom.client.report.result import Report
 from tileloom.client.retry import Retry
-from tileloom.v1 import vision_pb2_grpc
+from tileloom.v1 import vision_pb2
 from tileloom.wire.access import File
 from tileloom.wire.settings import Precision, check_count
 from tileloom.wire.status import SIZE_KEY, from_status
@@ -27,6 +28,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _STATED_BYTES = 2**16
 """From this size, a request tells the server its size beforehand."""
+
+
+def _stub(channel: Any) -> dict[str, Any]:
+    """Its unary methods take bytes, since asking a message for its size would serialise it a second time."""
+    service = vision_pb2.DESCRIPTOR.services_by_name["VisionService"]
+    methods = {}
+    for method in service.methods:
+        path, parse = f"/{service.full_name}/{method.name}", GetMessageClass(method.output_type).FromString
+        if method.client_streaming:
+            methods[method.name] = channel.stream_stream(
+                path, GetMessageClass(method.input_type).SerializeToString, parse
+            )
+        else:
+            methods[method.name] = channel.unary_unary(path, None, parse)
+    return methods
 
 
 class _Connection:
@@ -58,7 +74,7 @@ class _Connection:
         self.parallel = len(self._addresses) * connections
         """How many servers or workers the calls may reach."""
         self._channels = [open_channel(self._grpc, self._addresses, self._security) for _ in range(connections)]
-        self._stubs: Iterator[Any] = itertools.cycle(list(map(vision_pb2_grpc.VisionServiceStub, self._channels)))
+        self._stubs = itertools.cycle(list(map(_stub, self._channels)))
         self._on_close: Callable[[], object] = lambda: None
 
     @classmethod
@@ -76,13 +92,13 @@ class _Connection:
         client._on_close = weakref.finalize(client, stop)
         return client
 
-    def _start(self, method: str, request: Any, timeout: float | None) -> Any:
-        size = request.ByteSize()
+    def _start(self, method: str, request: bytes, timeout: float | None) -> Any:
+        size = len(request)
         metadata = (*self._metadata, (SIZE_KEY, str(size))) if size >= _STATED_BYTES else self._metadata
-        return getattr(next(self._stubs), method)(request, timeout=timeout, metadata=metadata)
+        return next(self._stubs)[method](request, timeout=timeout, metadata=metadata)
 
     def _stream(self, requests: Iterator[Any]) -> Iterator[Any]:
-        stream = next(self._stubs).Evaluate(requests, timeout=self.timeout, metadata=self._metadata)
+        stream = next(self._stubs)["Evaluate"](requests, timeout=self.timeout, metadata=self._metadata)
         try:
             yield from stream
         except grpc.RpcError as failure:

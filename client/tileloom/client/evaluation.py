@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from tileloom.client.calls import TilingOptions
@@ -27,17 +28,24 @@ _MESSAGE_ITEMS = 64
 _MESSAGE_BYTES = 2**21
 
 
-def pack(examples: Iterable[evaluate_pb2.Example]) -> Iterator[evaluate_pb2.EvaluateRequest]:
+Write = Callable[[evaluate_pb2.Example], int | None]
+"""Writes an example into its place in a message, and returns about its size. None if it is not to be sent."""
+
+
+def pack(examples: Iterable[Write]) -> Iterator[evaluate_pb2.EvaluateRequest]:
     request, size = evaluate_pb2.EvaluateRequest(), 0
-    for example in examples:
-        request.examples.examples.append(example)
-        size += example.ByteSize()
+    for write in examples:
+        packed = request.examples.examples
+        if (own := write(example := packed.add())) is None:
+            del packed[-1]
+            continue
+        size += own
         # The server scores a message's segmentations one after another, so each goes alone.
         is_mask = example.HasField("truth_mask") and len(example.truth_mask.array.shape) != 1
-        if is_mask or size >= _MESSAGE_BYTES or len(request.examples.examples) >= _MESSAGE_ITEMS:
+        if is_mask or size >= _MESSAGE_BYTES or len(packed) >= _MESSAGE_ITEMS:
             yield request
             request, size = evaluate_pb2.EvaluateRequest(), 0
-    if request.HasField("examples"):
+    if request.examples.examples:
         yield request
 
 
@@ -78,37 +86,36 @@ class Exchange:
 
     def requests(self) -> Iterator[evaluate_pb2.EvaluateRequest]:
         yield evaluate_pb2.EvaluateRequest(settings=evaluate_to_message(self.settings))
-        yield from pack(self.examples())
+        yield from self.messages()
 
-    def examples(self) -> Iterator[evaluate_pb2.Example]:
-        """Each has its position as its id. Those that cannot be read fail here."""
+    def messages(self) -> Iterator[evaluate_pb2.EvaluateRequest]:
+        """Each example has its position as its id. Those that cannot be read fail here."""
         try:
-            for position, example in enumerate(self._examples):
-                if message := self._prepare(position, example):
-                    message.id = str(position)
-                    self._sent.append(position)
-                    yield message
+            yield from pack(partial(self._write, position, example) for position, example in enumerate(self._examples))
         except Exception as error:
             self.failure = error
 
-    def _prepare(self, position: int, example: Example) -> evaluate_pb2.Example | None:
+    def _write(self, position: int, example: Example, message: evaluate_pb2.Example) -> int | None:
         if not isinstance(example, Example):
             raise InvalidSettings(f"evaluate takes Examples, as in Example(image, label=...); got {example!r:.80}")
         described = self._described[position] = {"item": example.describe(position)}
         if example.part_of:
             self._parts[position] = example.part_of
         try:
-            message = example.to_message(self._by)
+            size = example.write(message, self._by)
         except (InvalidInput, LimitExceeded) as error:
-            if example.part_of:
-                self._unsent[position] = str(error)
-                return evaluate_pb2.Example(part_of=example.part_of)
-            self._rows[position] = {"error": str(error)}
-            self.announce(position, self._rows[position])
-            return None
-        described |= {"group": message.group} if message.group else {}
-        described |= {"slices": {column: message.slices[column] for column in self._by}} if self._by else {}
-        return message
+            if not example.part_of:
+                self._rows[position] = {"error": str(error)}
+                self.announce(position, self._rows[position])
+                return None
+            self._unsent[position], size = str(error), 0
+            message.CopyFrom(evaluate_pb2.Example(part_of=example.part_of))
+        else:
+            described |= {"group": message.group} if message.group else {}
+            described |= {"slices": {column: message.slices[column] for column in self._by}} if self._by else {}
+        message.id = str(position)
+        self._sent.append(position)
+        return size
 
     def forget_answers(self) -> None:
         self._wholes.clear()

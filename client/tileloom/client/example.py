@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tileloom.client.inputs import Source, to_message
+from tileloom.client.inputs import Source, write_source
 from tileloom.v1 import evaluate_pb2
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 
@@ -58,21 +58,26 @@ class Example:
         paths = (source for source in (self.image, self.prediction) if isinstance(source, str | os.PathLike))
         return self.name or str(next(paths, position))
 
-    def to_message(self, by: Sequence[str]) -> evaluate_pb2.Example:
+    def write(self, message: evaluate_pb2.Example, by: Sequence[str]) -> int:
+        """Returns the bytes of its images."""
         if self.error:
             raise InvalidInput(self.error)
         sources = {"image": self.image, "prediction": self.prediction, "truth_mask": self.truth, "region": self.region}
-        images: dict[str, Any] = {name: to_message(_as_source(s)) for name, s in sources.items() if s is not None}
-        labels = self._labels()
-        return evaluate_pb2.Example(
-            truth_labels=[label for label in labels if isinstance(label, str)],
-            truth_ids=[int(label) for label in labels if not isinstance(label, str)],
-            group=None if self.group is None else str(self.group),
-            slices={column: self.value(column) for column in by},
-            part_of=self.part_of,
-            preprocess=self.preprocess,
-            **images,
-        )
+        size = sum(write_source(getattr(message, name), _as_source(s)) for name, s in sources.items() if s is not None)
+        for label in self._labels():
+            if isinstance(label, str):
+                message.truth_labels.append(label)
+            else:
+                message.truth_ids.append(int(label))
+        if self.group is not None:
+            message.group = str(self.group)
+        for column in by:
+            message.slices[column] = self.value(column)
+        if self.part_of:
+            message.part_of = self.part_of
+        if self.preprocess:
+            message.preprocess.extend(self.preprocess)
+        return size
 
     def value(self, column: str) -> str:
         """The name of its slice by this column."""

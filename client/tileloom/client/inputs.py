@@ -13,7 +13,7 @@ from tileloom.core.io.dicom import Series as Series
 from tileloom.core.io.dicom import read_dicom_folder, read_series
 from tileloom.core.io.itk import READERS, read_itk
 from tileloom.v1 import types_pb2
-from tileloom.wire.arrays import image_to_message
+from tileloom.wire.arrays import write_image
 from tileloom.wire.errors import InvalidInput, LimitExceeded
 from tileloom.wire.geometry import ImageData, SpatialImage
 from tileloom.wire.settings import LARGEST_MESSAGE
@@ -37,11 +37,13 @@ Source = (
 """A path, a file's bytes, an open file, a PIL image, an array, a tensor, a volume, or a tuple of a case's channels."""
 
 
-def to_message(source: Source) -> types_pb2.Image:
+def write_source(message: types_pb2.Image, source: Source) -> int:
+    """Returns the bytes that it takes."""
     image = load(source)
     if (size := _bytes_of(image)) > LARGEST_MESSAGE:
         raise LimitExceeded(f"the image takes {size:,} bytes, past protobuf's limit of 2 GiB")
-    return image_to_message(image)
+    write_image(message, image)
+    return size
 
 
 def load(source: Any) -> ImageData:

@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from typing import IO
 
-from tileloom.client.evaluation import Exchange, pack
+from tileloom.client.evaluation import Exchange, Write, pack
 from tileloom.client.report.result import Report
 from tileloom.client.retry import Retry
 from tileloom.v1.evaluate_pb2 import EvaluateRequest, EvaluateResponse, Example
@@ -22,10 +23,14 @@ Open = Callable[[Iterator[EvaluateRequest]], Iterator[EvaluateResponse]]
 _UNANSWERED_MESSAGES = 4
 
 
+def _parse(data: bytes, example: Example) -> int:
+    return example.ParseFromString(data)
+
+
 class _Spread:
     def __init__(self, open_stream: Open, exchange: Exchange, spool: IO[bytes], patience: float) -> None:
         self._open, self._exchange, self._spool, self._patience = open_stream, exchange, spool, patience
-        self._fresh = pack(exchange.examples())
+        self._fresh = exchange.messages()
         self._changed = threading.Condition()
         self._places: dict[int, tuple[int, int]] = {}
         """Where in the spool each answered example lies, ready to be merged."""
@@ -93,12 +98,12 @@ class _Spread:
     def merge(self) -> None:
         """Failed examples go too, with no counts, so that each has the place that one stream would give it."""
 
-        def counted() -> Iterator[Example]:
+        def counted() -> Iterator[Write]:
             for _, (start, length) in sorted(self._places.items()):
                 with self._changed:
                     self._spool.seek(start)
                     data = self._spool.read(length)
-                yield Example.FromString(data)
+                yield partial(_parse, data)
 
         def merge_once() -> None:
             self._exchange.forget_answers()

@@ -1,4 +1,7 @@
-"""NumPy arrays and images to and from messages."""
+"""NumPy arrays and images to and from messages.
+
+They are written into their place in a message, since protobuf copies a message that is handed to another.
+"""
 
 import math
 from typing import Any
@@ -20,10 +23,10 @@ def _dtype(name: str) -> np.dtype[Any]:
     return _DTYPES[name]
 
 
-def array_to_message(array: NDArray[Any]) -> types_pb2.Array:
-    name = array.dtype.name
-    data = array.astype(_dtype(name), copy=False).tobytes()
-    return types_pb2.Array(dtype=name, shape=array.shape, data=data)
+def write_array(message: types_pb2.Array, array: NDArray[Any]) -> None:
+    message.dtype = name = array.dtype.name
+    message.shape.extend(array.shape)
+    message.data = array.astype(_dtype(name), copy=False).tobytes()
 
 
 def array_from_message(message: types_pb2.Array) -> NDArray[Any]:
@@ -52,15 +55,20 @@ def geometry_from_message(message: types_pb2.Geometry) -> Geometry:
     return Geometry(tuple(message.spacing), unit, tuple(message.affine))
 
 
-def image_to_message(image: ImageData) -> types_pb2.Image:
+def write_image(message: types_pb2.Image, image: ImageData) -> None:
     if isinstance(image, bytes):
-        return types_pb2.Image(file=image)
-    if isinstance(image, tuple):
-        return types_pb2.Image(channels=types_pb2.Channels(images=map(image_to_message, image)))
-    if isinstance(image, np.ndarray):
-        return types_pb2.Image(array=array_to_message(image))
-    geometry = geometry_to_message(image.geometry)
-    return types_pb2.Image(array=array_to_message(image.values), geometry=geometry, black_level=image.black_level)
+        message.file = image
+    elif isinstance(image, tuple):
+        message.channels.SetInParent()
+        for channel in image:
+            write_image(message.channels.images.add(), channel)
+    elif isinstance(image, np.ndarray):
+        write_array(message.array, image)
+    else:
+        write_array(message.array, image.values)
+        message.geometry.CopyFrom(geometry_to_message(image.geometry))
+        if image.black_level is not None:
+            message.black_level = image.black_level
 
 
 def image_from_message(message: types_pb2.Image) -> ImageData:

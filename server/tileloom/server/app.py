@@ -27,6 +27,7 @@ from tileloom.server.rpc.listener import Listener
 from tileloom.server.runtime.device import Device
 from tileloom.server.runtime.discovery import choose_devices
 from tileloom.server.scheduling.engine import Engine
+from tileloom.server.scheduling.heap import reuse_buffers
 from tileloom.wire.errors import Unavailable
 from tileloom.wire.settings import Precision
 
@@ -130,6 +131,7 @@ def _calm_collector(_: object) -> None:
 
 def serve(settings: ServerSettings, supervisor: Supervisor | None = None) -> None:
     """Serve until SIGINT or SIGTERM, then let the calls in flight finish. Raises if the GPU is lost."""
+    reuse_buffers()
     control = _Control()
     control.started.add_done_callback(_calm_collector)
     # A fit, a model's run or a reload cannot be interrupted, and Python would wait for its thread.

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -71,6 +72,8 @@ def _options(
 def main() -> None:
     gc.set_threshold(20_000)  # Imports make many objects and no garbage, and the default scans them over and over.
     atexit.register(gc.freeze)  # Nor need they be scanned on the way out.
+    # By default OpenBLAS's idle threads spin for a tenth of a second after its import and after each product.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Unwind as on Ctrl-C, so that temporary files are removed and the run can be resumed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not end the run.

@@ -101,6 +101,8 @@ def _from_levels(levels: Array, what: str, classes: int, ignore: frozenset[int],
 
 
 def _distinct(levels: Array) -> list[int]:
+    if levels.dtype == np.uint8 and (high := int(levels.max())) <= 1:
+        return sorted({int(levels.min()), high})
     if levels.dtype == np.uint8:
         counts = Image.fromarray(levels.reshape(len(levels), -1)).histogram()
         return [level for level, count in enumerate(counts) if count]

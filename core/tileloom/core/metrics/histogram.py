@@ -5,6 +5,7 @@ model puts its scores. Low bits are dropped only as far as the number of bins de
 scores are kept exactly, and the result does not depend on the order of merging.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ FINE = 2**16
 """Bins enough to keep curve areas within 0.00001."""
 _ONE = np.uint32(2 * 0x3F000000)
 """The key of a score of 1: twice the bits of 0.5."""
+_KEY_BITS = 31
 _CHUNK = 2**22
 
 
@@ -63,8 +65,9 @@ class Histogram:
         keys = packed >> 1
         starts, dropped = _find_bins(keys, bins, 0)
         ends = np.append(starts[1:], len(keys))
-        positives = np.diff(np.cumsum(packed & 1, dtype=np.int32)[ends - 1], prepend=0).astype(np.int64)
-        return cls(keys[starts], keys[ends - 1], ends - starts - positives, positives, dropped)
+        packed &= 1
+        positives = _sum_bins(packed.view(np.int32), ends).astype(np.int64)
+        return cls(keys.take(starts), keys.take(ends - 1), ends - starts - positives, positives, dropped)
 
     def mirrored(self) -> "Histogram":
         """The other class's histogram, where there are two."""
@@ -75,9 +78,18 @@ class Histogram:
 def _find_bins(keys: Array, bins: int, dropped: int) -> tuple[Array, int]:
     """Where bins start in sorted keys, after dropping as few more bits as leave at most so many."""
     changed = keys[1:] ^ keys[:-1]
-    while np.count_nonzero(opens := changed >= 1 << dropped) >= bins:
-        dropped += 1
-    return np.append(0, np.flatnonzero(opens) + 1), dropped
+
+    def fits(bits: int) -> bool:
+        return bool(np.count_nonzero(changed >= 1 << bits) < bins)
+
+    if not fits(dropped):
+        dropped = bisect_left(range(_KEY_BITS), True, dropped + 1, key=fits)
+    return np.append(0, np.flatnonzero(changed >= 1 << dropped) + 1), dropped
+
+
+def _sum_bins(counts: Array, ends: Array) -> Array:
+    """As np.add.reduceat, which is several times slower on short bins."""
+    return np.diff(np.cumsum(counts, dtype=counts.dtype).take(ends - 1), prepend=0)
 
 
 def merge(parts: Sequence[Histogram], bins: int = FINE) -> Histogram:
@@ -85,10 +97,14 @@ def merge(parts: Sequence[Histogram], bins: int = FINE) -> Histogram:
     if not len(low):
         return Histogram.empty()
     order = np.argsort(low, kind="stable") if len(parts) > 1 else slice(None)
-    starts, dropped = _find_bins(low[order], bins, max(part.dropped_bits for part in parts))
+    low = low[order]
+    starts, dropped = _find_bins(low, bins, max(part.dropped_bits for part in parts))
+    ends = np.append(starts[1:], len(low))
 
-    def gather(field: str, how: np.ufunc) -> Array:
-        return how.reduceat(np.concatenate([getattr(part, field) for part in parts])[order], starts)
+    def ordered(field: str) -> Array:
+        values: Array = np.concatenate([getattr(part, field) for part in parts])[order]
+        return values
 
-    negatives, positives = gather("negatives", np.add), gather("positives", np.add)
-    return Histogram(low[order][starts], gather("high", np.maximum), negatives, positives, dropped)
+    high = np.maximum.accumulate(ordered("high")).take(ends - 1)
+    negatives, positives = (_sum_bins(ordered(field), ends) for field in ("negatives", "positives"))
+    return Histogram(low.take(starts), high, negatives, positives, dropped)

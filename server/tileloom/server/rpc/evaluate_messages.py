@@ -12,7 +12,7 @@ from tileloom.server.rpc.requests import read_image
 from tileloom.server.runtime.model import Model
 from tileloom.server.tasks.evaluate.records import Counts, Example, ItemResult, Summary
 from tileloom.v1 import evaluate_pb2
-from tileloom.wire.arrays import array_from_message, array_to_message
+from tileloom.wire.arrays import array_from_message, write_array
 from tileloom.wire.errors import InvalidSettings, TileloomError
 from tileloom.wire.messages import optional
 from tileloom.wire.status import error_to_message
@@ -27,16 +27,15 @@ def _read_counts(message: evaluate_pb2.Counts) -> Counts:
     return Counts(values, optional(message, "quality"), dict(message.panels), message.origin)
 
 
-def _write_counts(counts: Counts) -> evaluate_pb2.Counts:
+def _write_counts(message: evaluate_pb2.Counts, counts: Counts) -> None:
     """Whole numbers, which are never negative, travel in the smallest type that holds them."""
-    arrays = (a.astype(np.min_scalar_type(a.max())) if a.dtype == np.int64 else a for a in counts.values.values())
-    return evaluate_pb2.Counts(
-        origin=counts.origin,
-        names=counts.values,
-        arrays=map(array_to_message, arrays),
-        quality=counts.quality,
-        panels=counts.panels,
+    message.MergeFrom(
+        evaluate_pb2.Counts(origin=counts.origin, names=counts.values, quality=counts.quality, panels=counts.panels)
     )
+    for array in counts.values.values():
+        write_array(
+            message.arrays.add(), array.astype(np.min_scalar_type(array.max())) if array.dtype == np.int64 else array
+        )
 
 
 def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
@@ -70,7 +69,7 @@ def item_results(model: Model | None, results: list[ItemResult]) -> evaluate_pb2
         if isinstance(result.outcome, TileloomError):
             entry.error.CopyFrom(error_to_message(result.outcome))
         elif isinstance(result.outcome, Counts):
-            entry.counts.CopyFrom(_write_counts(result.outcome))
+            _write_counts(entry.counts, result.outcome)
         elif result.outcome is not None:
             entry.json = json.dumps(plain(result.outcome))
     return evaluate_pb2.EvaluateResponse(results=message)

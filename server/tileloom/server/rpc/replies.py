@@ -10,7 +10,7 @@ from tileloom.server.tasks.classify import Classified
 from tileloom.server.tasks.images import Outcome
 from tileloom.server.tasks.segment import Segmented, to_probabilities
 from tileloom.v1 import types_pb2, vision_pb2
-from tileloom.wire.arrays import array_to_message, image_to_message
+from tileloom.wire.arrays import write_array, write_image
 from tileloom.wire.errors import TileloomError
 from tileloom.wire.messages import enum_name, tiling_to_message
 from tileloom.wire.settings import Tiling
@@ -52,13 +52,13 @@ def segmentation(model: Model, result: Segmented) -> vision_pb2.SegmentResponse:
     reply = vision_pb2.SegmentResponse(model=version(model), labels=model.class_names, tiles=result.tiles)
     if mask.ndim - manifest.multilabel == 3:
         values = np.moveaxis(mask, 0, -1) if manifest.multilabel else mask
-        reply.volume_mask.CopyFrom(image_to_message(SpatialImage(values, result.geometry)))
+        write_image(reply.volume_mask, SpatialImage(values, result.geometry))
     elif manifest.multilabel:
         reply.class_masks_png.extend(mask_png(plane, 2) for plane in mask)
     else:
         reply.mask_png = mask_png(mask, manifest.classes)
     if result.scores is not None:
-        reply.probabilities.MergeFrom(array_to_message(to_probabilities(result.scores, manifest.classes)))
+        write_array(reply.probabilities, to_probabilities(result.scores, manifest.classes))
     return reply
 
 
@@ -81,5 +81,5 @@ def features(model: Model, layer: str, outcomes: list[Outcome]) -> vision_pb2.Ex
         if isinstance(outcome, TileloomError):
             reply.results.add(error=error_to_message(outcome))
         else:
-            reply.results.add(vector=array_to_message(outcome))
+            write_array(reply.results.add().vector, outcome)
     return reply
