@@ -134,6 +134,20 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
     np.testing.assert_array_equal(together.probabilities, alone.probabilities)
 
 
+def test_the_event_loop_runs_a_batch_itself_only_while_its_kind_is_quick(monkeypatch):
+    async def main():
+        batcher, gate, threads = Batcher(Metrics(), [Device()]), Gate(4), []
+        gate.run = lambda batch, *_: threads.append(threading.current_thread().name) or batch * 2
+        for limit, rows in ((1000, 1), (1000, 1), (1000, 2), (0, 2), (0, 2)):
+            monkeypatch.setattr("tileloom.server.scheduling.batcher._QUICK_SECONDS", limit)
+            assert (await batcher.submit(gate, np.ones(rows), Caller())).tolist() == [2] * rows
+        batcher.close()
+        return [name == "device-0" for name in threads]
+
+    monkeypatch.setattr("tileloom.server.scheduling.batcher._IDLE_SECONDS", 1000)
+    assert asyncio.run(main()) == [True, False, True, False, True]
+
+
 def with_two_busy_cores(test):
     """Each job tells its name when it starts, and ends when the test lets it."""
 

@@ -129,9 +129,20 @@ def _calm_collector(_: object) -> None:
     gc.set_threshold(20_000)
 
 
+def _wake_in_turn() -> None:
+    """Stop a thread that is woken from pushing another off its core, as gRPC's would several times in each call.
+
+    That is Linux's batch policy, which threads inherit. It changes neither their priority nor their share of the CPU.
+    """
+    with suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def serve(settings: ServerSettings, supervisor: Supervisor | None = None) -> None:
     """Serve until SIGINT or SIGTERM, then let the calls in flight finish. Raises if the GPU is lost."""
     reuse_buffers()
+    _wake_in_turn()
     control = _Control()
     control.started.add_done_callback(_calm_collector)
     # A fit, a model's run or a reload cannot be interrupted, and Python would wait for its thread.

@@ -68,36 +68,42 @@ def _when_sent(callback: Callable[[], None]) -> None:
 
 
 def _admit(engine: Engine, live: bool) -> Reservation:
-    if not live:
-        engine.streams.take()
-        _when_sent(engine.streams.give_back)
     engine.calls.take()
     reservation = engine.admission.open(live)
     reservation.make_current()
-
-    def release() -> None:
-        engine.calls.give_back()
-        reservation.close()
-
-    _when_sent(release)
     return reservation
 
 
+def _release(engine: Engine, reservation: Reservation) -> None:
+    engine.calls.give_back()
+    reservation.close()
+
+
+def _admit_stream(engine: Engine) -> None:
+    engine.streams.take()
+    _when_sent(engine.streams.give_back)
+    _when_sent(functools.partial(_release, engine, _admit(engine, live=False)))
+
+
 async def _unary(method: Any, kind: Any, servicer: Servicer, context: Context) -> Any:
-    engine = servicer.engine
+    engine, reply = servicer.engine, b""
     reservation = _admit(engine, live=True)
-    data = await servicer.uploads.receive(context, reservation)
     try:
-        request = await engine.compute(len(data) > LARGE_MESSAGE, kind.FromString, data)
-    except DecodeError:
-        raise InvalidInput(f"the request is not a valid {kind.__name__}") from None
-    del data
-    reply = _serialize(await method(servicer, request, context))
-    del request
-    if len(reply) >= _FLOW_WINDOW:
-        reservation.settle(2 * len(reply))  # gRPC makes a copy.
-        _when_sent(reservation.wait_for_caller())
-    return reply
+        data = await servicer.uploads.receive(context, reservation)
+        try:
+            request = await engine.compute(len(data) > LARGE_MESSAGE, kind.FromString, data)
+        except DecodeError:
+            raise InvalidInput(f"the request is not a valid {kind.__name__}") from None
+        del data
+        reply = _serialize(await method(servicer, request, context))
+        return reply
+    finally:
+        if len(reply) < _FLOW_WINDOW:
+            _release(engine, reservation)
+        else:
+            reservation.settle(2 * len(reply))  # gRPC makes a copy.
+            _when_sent(reservation.wait_for_caller())
+            _when_sent(functools.partial(_release, engine, reservation))
 
 
 def _request_id(context: Context) -> str:
@@ -118,7 +124,7 @@ def rpc(method: Method) -> Method:
         try:
             if kind:
                 return await _unary(method, kind, servicer, context)
-            _admit(engine, live=False)
+            _admit_stream(engine)
             return await method(servicer, requests, context)
         except asyncio.CancelledError:
             status = "DEADLINE_EXCEEDED" if context.time_remaining() == 0 else "CANCELLED"

@@ -167,4 +167,5 @@ class OpenInferenceServicer(Servicer):
         if task == "embed":
             extractor = Extractor(engine, model, FeatureSettings(), Caller())
             return {"features": _stack(await extractor.run(files))}
-        return {"probabilities": _stack((await classify_live(engine, model, files, None)).outcomes)}
+        results = await classify_live(engine, model, files, None)
+        return {"probabilities": _stack([r if isinstance(r, TileloomError) else r.scores for r in results])}

@@ -62,16 +62,15 @@ def segmentation(model: Model, result: Segmented) -> vision_pb2.SegmentResponse:
     return reply
 
 
-def classifications(model: Model, result: Classified, top_k: int) -> vision_pb2.ClassifyResponse:
+def classifications(model: Model, results: list[Classified | TileloomError], top_k: int) -> vision_pb2.ClassifyResponse:
     reply = vision_pb2.ClassifyResponse(model=version(model), labels=model.class_names)
-    ranked = (-result.scores).argsort(axis=1, kind="stable")[:, : top_k or None]
-    rows = zip(result.chosen, ranked, result.confidence, strict=True)
-    for outcome in result.outcomes:
-        if isinstance(outcome, TileloomError):
-            reply.results.add(error=error_to_message(outcome))
+    for result in results:
+        if isinstance(result, TileloomError):
+            reply.results.add(error=error_to_message(result))
         else:
-            chosen, best, score = next(rows)
-            reply.results.add(chosen=chosen, classes=best.tolist(), scores=outcome[best].tolist(), score=score)
+            best = result.ranked[: top_k or None]
+            scores = result.scores.take(best).tolist()
+            reply.results.add(chosen=result.chosen, classes=best.tolist(), scores=scores, score=result.confidence)
     return reply
 
 

@@ -1,14 +1,15 @@
 """Receiving a request within the memory limit. gRPC does not tell a message's size until all of it has arrived."""
 
 import asyncio
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import psutil
 
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, overloaded
 from tileloom.server.scheduling.heap import trim_heap
-from tileloom.wire.errors import DeadlineExceeded, InvalidInput, TileloomError
+from tileloom.wire.errors import DeadlineExceeded, InvalidInput
 from tileloom.wire.status import SIZE_KEY
 
 _WATCH_SECONDS = 0.02
@@ -20,12 +21,24 @@ def largest_request(limits: Limits) -> int:
     return min(limits.bytes, limits.memory // REQUEST_COPIES)
 
 
+@dataclass
+class _Upload:
+    """One of unknown size."""
+
+    began: float
+    resident: int = 0
+    """The least memory that the process has had since this was first looked at."""
+    refusal: Exception | None = None
+
+
 class Uploads:
     """A request that states its size is reserved before it is read. The others are watched as they arrive."""
 
     def __init__(self, admission: Admission, limits: Limits) -> None:
         self._admission, self._limits = admission, limits
-        self._watched: list[asyncio.Timeout] = []
+        self._watched: dict[asyncio.Task[Any], _Upload] = {}
+        """The oldest first."""
+        self._timer: asyncio.TimerHandle | None = None
         self._process = psutil.Process()
 
     async def receive(self, context: Any, reservation: Reservation) -> bytes:
@@ -40,7 +53,7 @@ class Uploads:
                 data = await asyncio.wait_for(context.read(), seconds)
                 resume()
             else:
-                data = await self._read_watched(context, seconds)
+                data = await self._read_watched(context)
         except TimeoutError:
             raise DeadlineExceeded(f"the request took over {seconds} s to arrive; see --max-idle") from None
         if not isinstance(data, bytes):
@@ -53,39 +66,39 @@ class Uploads:
         await reservation.grow(reservation.request)
         return data
 
-    async def _read_watched(self, context: Any, seconds: float) -> Any:
+    async def _read_watched(self, context: Any) -> Any:
+        """Nearly all are over before they are looked at, so they share one timer."""
+        loop, task = asyncio.get_running_loop(), cast(asyncio.Task[Any], asyncio.current_task())
+        upload = self._watched[task] = _Upload(loop.time())
+        self._timer = self._timer or loop.call_later(_WATCH_SECONDS, self._watch)
+        try:
+            return await context.read()
+        except asyncio.CancelledError:
+            if upload.refusal and not task.uncancel():
+                raise upload.refusal from None
+            raise
+        finally:
+            del self._watched[task]
+
+    def _watch(self) -> None:
         """Give up on a long upload if the process grows by more than is free meanwhile. The oldest goes last."""
         loop, admission = asyncio.get_running_loop(), self._admission
-        refusal: TileloomError | None = None
-        before = 0
-        timer: asyncio.TimerHandle
-
-        def watch() -> None:
-            nonlocal before, timer, refusal
-            resident = self._process.memory_info().rss
-            if not before:
-                self._watched.append(timeout)
-                timeout.reschedule(loop.time() + seconds)
-            before = min(before or resident, resident)  # Memory that other calls give back must not hide the growth.
-            oldest = self._watched[0] is timeout
-            free = max(admission.total - admission.used, admission.total // 8)
-            room = free if oldest else free // 8
-            if resident - before <= room:
-                timer = loop.call_later(_WATCH_SECONDS, watch)
-                return
-            refusal = overloaded("memory")
-            if oldest and not admission.used:
-                refusal = self._limits.exceeded("memory", "the request needs more memory than the server has")
-            if not timeout.expired():
-                timeout.reschedule(loop.time())
-
-        timer = loop.call_later(_WATCH_SECONDS, watch)
-        try:
-            async with asyncio.timeout(None) as timeout:
-                return await context.read()
-        except TimeoutError as late:
-            raise refusal or late from None
-        finally:
-            timer.cancel()
-            if before:
-                self._watched.remove(timeout)
+        self._timer = loop.call_later(_WATCH_SECONDS, self._watch) if self._watched else None
+        ages = {task: loop.time() - upload.began for task, upload in self._watched.items() if not upload.refusal}
+        long = [task for task, age in ages.items() if age >= _WATCH_SECONDS]
+        resident = self._process.memory_info().rss if long else 0
+        free = max(admission.total - admission.used, admission.total // 8)
+        for task in long:
+            upload, oldest = self._watched[task], task is long[0]
+            # Memory that other calls give back must not hide the growth.
+            upload.resident = min(upload.resident or resident, resident)
+            if resident - upload.resident > (free if oldest else free // 8):
+                upload.refusal = overloaded("memory")
+                if oldest and not admission.used:
+                    upload.refusal = self._limits.exceeded(
+                        "memory", "the request needs more memory than the server has"
+                    )
+            elif ages[task] > _UPLOAD_IDLES * self._limits.idle:
+                upload.refusal = TimeoutError()
+            if upload.refusal:
+                task.cancel()

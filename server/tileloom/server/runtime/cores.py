@@ -9,7 +9,7 @@ from tileloom.server.runtime.device import Tensor, concatenate
 Run = Callable[[Tensor, bool], Tensor]
 """Runs a batch. The flag brings its result to the host."""
 
-_LIGHT_MULTIPLICATIONS = 1e8
+_LIGHT_MULTIPLICATIONS = 2e8
 """A few milliseconds of one core."""
 _EVEN_SHARE = 0.85
 """Slices that keep less of the cores busy than this lose to onnxruntime's own threads."""

@@ -14,7 +14,6 @@ from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.device import Device, DeviceArray, Tensor, concatenate
 from tileloom.server.runtime.session import PLAIN, Route, Session
 from tileloom.server.scheduling.admission import pin
-from tileloom.server.scheduling.gathering import Gatherer
 from tileloom.server.scheduling.turns import Caller as Caller
 from tileloom.server.scheduling.turns import Job, Queue, Share, take_job, take_rows
 
@@ -22,6 +21,8 @@ R = TypeVar("R")
 
 _BACKGROUND_SHARE = 0.2
 """Of a device's time, for evaluations, while live calls would take it all."""
+_QUICK_SECONDS = 0.0004
+"""To hand a batch to the device's thread and back takes about as long, so on a CPU the event loop runs it itself."""
 _IDLE_SECONDS = 1
 """A device that has had no work for so long hands its spare memory back."""
 
@@ -39,6 +40,7 @@ class _Kind(NamedTuple):
 
 _ONE_CORE = None
 """The kind of every job that takes one core."""
+_Outcomes = list[tuple[Job, Tensor | Exception]]
 Network = Callable[[Tensor], Any]
 
 
@@ -55,7 +57,8 @@ class Batcher:
         lock = threading.RLock()
         self._changed, self._core_wanted = threading.Condition(lock), threading.Condition(lock)
         self._in_batch = False
-        self._gatherer = Gatherer(self._wake)
+        self._last_quick: tuple[_Kind, int] | None = None
+        """The kind and the size of the last batch, if it was quick and nothing has begun since."""
         self._closed = False
         self._owed = 0.0
         """The seconds of device time that evaluations have earned by waiting for live calls."""
@@ -80,12 +83,12 @@ class Batcher:
         job = Job(inputs, len(inputs), asyncio.get_running_loop().create_future(), pin(), full)
         device = inputs.device if isinstance(inputs, DeviceArray) else None
         kind = _Kind(session, route, inputs.shape[1:], inputs.dtype, device)
+        if self._last_quick == (kind, job.rows) and not self._queues:
+            self._run(kind, [Share(job, 0, job.rows)], 0, _deliver)
+            return job.future
         with self._changed:
             self._queues.setdefault(kind, {}).setdefault(caller, deque()).append(job)
-        if device:
-            self._wake()
-        else:
-            self._gatherer.add(len(inputs), job.future)
+            self._changed.notify_all()
         return job.future
 
     def submit_to_core(
@@ -110,10 +113,6 @@ class Batcher:
             self._core_wanted.notify()
         return job.future
 
-    def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-
     def depth(self) -> int:
         with self._changed:
             jobs = [job for queue in self._queues.values() for waiting in queue.values() for job in waiting]
@@ -137,7 +136,7 @@ class Batcher:
                 patience = _IDLE_SECONDS
             elif not self._closed:
                 self._devices[index].release_memory()
-                patience = None
+                patience = self._last_quick = None
 
     def _feed_core(self) -> None:
         def runnable() -> list[_Kind | None]:
@@ -160,10 +159,10 @@ class Batcher:
             shares = self._take(kind, live)
             if self._in_batch and not kind:
                 self._core_wanted.notify_all()
-            self._in_batch = bool(kind)
+            self._in_batch, self._last_quick = bool(kind), None
         started = time.perf_counter()
         if shares and kind:
-            self._run(kind, shares, index)
+            self._run(kind, shares, index, _deliver_from_thread)
         elif shares:
             self._run_on_core(shares[0].job)
         if contested:
@@ -182,23 +181,24 @@ class Batcher:
             self._queues[kind] = queue
         return shares
 
-    def _run(self, kind: _Kind, shares: list[Share], index: int) -> None:
+    def _run(self, kind: _Kind, shares: list[Share], index: int, deliver: Callable[[_Outcomes], object]) -> None:
         started, full = time.perf_counter(), any(share.job.full for share in shares)
-        outcomes: list[tuple[Job, Tensor | Exception]]
         try:
             batch = concatenate([job.inputs[start : start + rows] for job, start, rows in shares])
             outcomes = self._collect(shares, kind.session.run(batch, index, kind.route, full))
         except Exception as error:
             if len(shares) > 1:  # Only the caller whose input is at fault should fail.
                 for share in shares:
-                    self._run(kind, [share], index)
+                    self._run(kind, [share], index, deliver)
                 return
             outcomes = [(shares[0].job, error)]
         else:
             padding = kind.session.padding(len(batch), kind.shape, full)
             self._count(kind.session, len(batch), padding, started, [job for job, start, _ in shares if not start])
+        quick = time.perf_counter() - started < _QUICK_SECONDS and not kind.device and self._devices[0].gpu is None
+        self._last_quick = (kind, sum(share.rows for share in shares)) if quick else None
         if outcomes:
-            shares[0].job.future.get_loop().call_soon_threadsafe(_deliver, outcomes)
+            deliver(outcomes)
         for job, start, rows in shares:
             if start + rows == job.rows:
                 job.unpin()
@@ -209,10 +209,10 @@ class Batcher:
         except Exception as error:
             outcome = error
         job.inputs = None  # It refers to the job, and holds the call's arrays.
-        job.future.get_loop().call_soon_threadsafe(_deliver, [(job, outcome)])
+        _deliver_from_thread([(job, outcome)])
         job.unpin()
 
-    def _collect(self, shares: list[Share], output: Tensor) -> list[tuple[Job, Tensor | Exception]]:
+    def _collect(self, shares: list[Share], output: Tensor) -> _Outcomes:
         """Give each job its rows of the output. Returns the jobs that this completes, with their results."""
         complete, offset = [], 0
         for job, start, rows in shares:
@@ -234,7 +234,11 @@ class Batcher:
             metrics.stage_seconds(name, "queue").observe(started - job.queued)
 
 
-def _deliver(outcomes: list[tuple[Job, Tensor | Exception]]) -> None:
+def _deliver_from_thread(outcomes: _Outcomes) -> None:
+    outcomes[0][0].future.get_loop().call_soon_threadsafe(_deliver, outcomes)
+
+
+def _deliver(outcomes: _Outcomes) -> None:
     """Runs on the event loop."""
     for job, outcome in outcomes:
         if job.future.done():

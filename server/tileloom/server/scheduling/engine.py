@@ -11,6 +11,7 @@ from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.device import Device
 from tileloom.server.scheduling.admission import Admission, Places, pin
 from tileloom.server.scheduling.batcher import Batcher
+from tileloom.server.scheduling.gathering import Gatherer
 
 Arguments = TypeVarTuple("Arguments")
 R = TypeVar("R")
@@ -31,6 +32,7 @@ class Engine:
         self.metrics = metrics
         self.batcher = Batcher(metrics, devices, self.cores)
         self.admission = Admission(limits)
+        self.gatherer = Gatherer(self.admission)
         self.thumbnail_turn = threading.Lock()
         self.calls = Places(limits.calls, "calls")
         self.streams = Places(max(limits.calls // 4, 1), "streams")

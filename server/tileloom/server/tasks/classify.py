@@ -1,7 +1,7 @@
 """Classification: probabilities for whole images, and the labels that they choose."""
 
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
-from tileloom.server.tasks.images import Item, Outcome, run_images
+from tileloom.server.tasks.images import Item, Outcome, gather_if_small, run_images
 from tileloom.server.tasks.memory import reply_bytes
 from tileloom.wire.errors import TileloomError, attempt
 from tileloom.wire.settings import UNKNOWN
@@ -54,32 +54,40 @@ def _to_probabilities(model: Model, outcomes: list[Outcome]) -> list[Outcome]:
     return [attempt(next_row, outcome) for outcome in outcomes]
 
 
-@dataclass(frozen=True)
-class Classified:
-    outcomes: list[Outcome]
-    """For every image. The other fields are for those that did not fail."""
+class Classified(NamedTuple):
+    """One image's result."""
+
     scores: Array
-    chosen: list[list[int]]
-    confidence: list[float]
+    ranked: Array
+    """The class ids, best first."""
+    chosen: list[int]
+    confidence: float
 
 
-async def classify_live(engine: Engine, model: Model, images: Sequence[Item], threshold: float | None) -> Classified:
+async def classify_live(
+    engine: Engine, model: Model, images: Sequence[Item], threshold: float | None
+) -> list[Classified | TileloomError]:
     """Classify for a caller who waits for the labels, which are counted in the metrics."""
+
+    async def work(images: Sequence[Item]) -> list[Classified | TileloomError]:
+        manifest = model.manifest
+        reply = reply_bytes(len(images) * manifest.classes * 8, "send fewer images")
+        rule = Rule.settle(manifest.multilabel, manifest.classes, threshold, manifest.threshold)
+        outcomes = await classify(engine, model, images, Caller(), reply)
+        return await engine.compute(is_heavy(model, images), _decide, engine.metrics, model, rule, outcomes)
+
     model.require("classify", "multilabel")
-    manifest = model.manifest
-    reply = reply_bytes(len(images) * manifest.classes * 8, "send fewer images")
-    rule = Rule.settle(manifest.multilabel, manifest.classes, threshold, manifest.threshold)
-    outcomes = await classify(engine, model, images, Caller(), reply)
-    return await engine.compute(is_heavy(model, images), _decide, engine.metrics, model, rule, outcomes)
+    return await gather_if_small(engine, ("classify", model, threshold), images, work)
 
 
-def _decide(metrics: Metrics, model: Model, rule: Rule, outcomes: list[Outcome]) -> Classified:
+def _decide(metrics: Metrics, model: Model, rule: Rule, outcomes: list[Outcome]) -> list[Classified | TileloomError]:
     scores = np.array([o for o in outcomes if not isinstance(o, TileloomError)], np.float32).reshape(-1, rule.classes)
-    picked = rule.choose(scores)
+    picked, ranked = rule.choose(scores), (-scores).argsort(axis=1, kind="stable")
     chosen = [row.nonzero()[0].tolist() for row in picked]
-    found = Classified(outcomes, scores, chosen, confidence(scores, picked).tolist())
-    for ids, score in zip(found.chosen, found.confidence, strict=True):
-        metrics.confidence(model.name).observe(score)
-        for name in [model.class_names[index] for index in ids] or [UNKNOWN]:
+    found = list(map(Classified, scores, ranked, chosen, confidence(scores, picked).tolist()))
+    for result in found:
+        metrics.confidence(model.name).observe(result.confidence)
+        for name in [model.class_names[index] for index in result.chosen] or [UNKNOWN]:
             metrics.predictions(model.name, name).inc()
-    return found
+    rows = iter(found)
+    return [outcome if isinstance(outcome, TileloomError) else next(rows) for outcome in outcomes]

@@ -4,12 +4,15 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import nullcontext
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from tileloom.core.io.decode import LazyImage
+from tileloom.core.limits import Limits
 from tileloom.core.types import Array, ImageData
 from tileloom.server.runtime.model import Model
 from tileloom.server.runtime.session import Features, Route, Session
@@ -18,16 +21,32 @@ from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.memory import working
 from tileloom.wire.errors import ModelFailure, TileloomError, attempt
 
-Item = ImageData | TileloomError
+Item = ImageData | LazyImage | TileloomError
 """An image, or why it could not be had."""
 Outcome = Array | TileloomError
 _Opened = LazyImage | TileloomError
 
+R = TypeVar("R")
+
 _LEAST_CHUNK, _MOST_CHUNK = 8, 64
 _THUMBNAIL_PIXELS = 96 * 96
 _THUMBNAIL_BYTES = 16 * _THUMBNAIL_PIXELS
+_GATHERED_VALUES = 3 * 512 * 512
+"""A larger image would hold up the calls that it is gathered with."""
+_MOST_INLINE = 16
 _BYTES_A_VALUE = 12
 """At worst an input is held as float32 three times: preprocessed, in its chunk, and in its batch."""
+
+
+async def gather_if_small(
+    engine: Engine, key: Hashable, images: Sequence[Item], work: Callable[[Sequence[Item]], Awaitable[list[R]]]
+) -> list[R]:
+    """The work's results for a live call. One small image joins those of other calls that have the same key."""
+    if len(images) == 1 and _is_small(images[0]):
+        images = [image := attempt(partial(_open_one, engine.limits), images[0])]
+        if isinstance(image, LazyImage) and math.prod(image.size) * image.channels <= _GATHERED_VALUES:
+            return [await engine.gatherer.run(key, image, work)]
+    return await work(images)
 
 
 async def run_images(
@@ -41,11 +60,11 @@ async def run_images(
 ) -> list[Outcome]:
     """Each image's raw output or its features, or its error. Only a few chunks are decoded at any time."""
     shape = (*model.size, model.manifest.input.channels)
-    # A lone thumbnail is decoded in less time than it takes to hand it to a thread and back.
-    alone = len(images) == 1 and _is_small(images[0])
-    opened, needs = await engine.compute(not alone, _open, engine, model, images)
+    # A few thumbnails are decoded in less time than they would lose on a thread, contending for the GIL.
+    few = len(images) <= _MOST_INLINE and all(map(_is_small, images))
+    opened, needs = await engine.compute(not few, _open, engine, model, images)
     thumbnails = max(needs, default=0) <= _THUMBNAIL_BYTES and math.prod(model.size) <= _THUMBNAIL_PIXELS
-    route = Route(True, features)
+    inline, route = few and thumbnails, Route(True, features)
 
     def cost(chunk: int, workers: int) -> int:
         rows = min(len(images), workers * chunk)
@@ -53,7 +72,7 @@ async def run_images(
         return extra_bytes + sum(needs[:workers]) + inputs + session.run_bytes(shape, rows)
 
     async def run_chunk(chunk: list[_Opened]) -> list[Outcome]:
-        errors, pixels = await engine.compute(not (alone and thumbnails), _prepare, engine, model, chunk, thumbnails)
+        errors, pixels = await engine.compute(not inline, _prepare, engine, model, chunk, thumbnails and not inline)
         if pixels is None:
             return [error for error in errors if error]
         try:
@@ -63,7 +82,7 @@ async def run_images(
         return [error or next(outputs) for error in errors]
 
     size, workers = len(images), 1
-    if len(images) > _LEAST_CHUNK:
+    if len(images) > _LEAST_CHUNK and not inline:
         # A live call is spread over the cores. An evaluation has several messages in work, which does that already.
         batch = session.batch_sizes(shape)[-1]
         size = min(max(_LEAST_CHUNK, batch // engine.cores if caller.live else 2 * batch), _MOST_CHUNK)
@@ -100,12 +119,16 @@ def _is_small(image: Item) -> bool:
     return len(image) <= 3 * _THUMBNAIL_PIXELS if isinstance(image, bytes) else not isinstance(image, tuple)
 
 
+def _open_one(limits: Limits, image: ImageData | LazyImage) -> LazyImage:
+    return image if isinstance(image, LazyImage) else LazyImage(image, limits)
+
+
 def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_Opened], list[int]]:
     """Read the headers, and refuse what is past the limits. Also gives the bytes that decoding takes, most first."""
     limits, needs = engine.limits, []
 
-    def open_image(data: ImageData) -> LazyImage:
-        image = LazyImage(data, limits)
+    def open_image(data: ImageData | LazyImage) -> LazyImage:
+        image = _open_one(limits, data)
         model.preprocess.output_size(image.size, limits, image.geometry)
         need = model.preprocess.host_bytes(image)
         if need > limits.memory:
@@ -117,12 +140,12 @@ def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_O
 
 
 def _prepare(
-    engine: Engine, model: Model, images: list[_Opened], thumbnails: bool
+    engine: Engine, model: Model, images: list[_Opened], in_turns: bool
 ) -> tuple[list[TileloomError | None], Array | None]:
     """Each image's error, if any, and the pixels of the others. The list is emptied."""
     started = time.perf_counter()
     # Threads that decode thumbnails side by side lose more in handing the GIL over than they gain.
-    with engine.thumbnail_turn if thumbnails and len(images) > 1 else nullcontext():
+    with engine.thumbnail_turn if in_turns else nullcontext():
         prepared = [attempt(model.preprocess.read_before_affine, images.pop(0)) for _ in range(len(images))]
     good = [image for image in prepared if not isinstance(image, TileloomError)]
     errors = [image if isinstance(image, TileloomError) else None for image in prepared]
