@@ -1,10 +1,30 @@
+import asyncio
+import itertools
+
 import numpy as np
 import pytest
 from pytest import approx
 
 from tileloom.client import Client, Example, InvalidInput, InvalidSettings, ModelFailure, NotFound
+from tileloom.core.transforms.preprocess import Preprocessor
 from tileloom.server import embedded
 from toys import encode, flat_colour, graph, make_model, noise
+
+
+def test_the_event_loop_serves_others_between_slices_of_many_thumbnails(client, monkeypatch):
+    turns, read = [], Preprocessor.read_before_affine
+
+    def noted(preprocess, image):
+        if not turns or turns[-1] == "other":
+            asyncio.get_running_loop().call_soon(turns.append, "other")
+        turns.append("image")
+        return read(preprocess, image)
+
+    monkeypatch.setattr(Preprocessor, "read_before_affine", noted)
+    colours = [(255, 0, 0), (0, 255, 0), (0, 0, 255)] * 50
+    results = client.classify_many("colour", [encode(flat_colour(*colour)) for colour in colours])
+    assert [result.label for result in results] == ["red", "green", "blue"] * 50
+    assert max(len(list(run)) for _, run in itertools.groupby(turns)) == 16
 
 
 def test_softmax_top_k_and_unknown(client):

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _SMALL_GRAPH_BYTES = 2**23
 """Up to this size, a second copy of the weights is worth a session with one thread."""
+_TINY_MULTIPLICATIONS = 2e7
 _ARENA_OVERHEAD = 2
 """onnxruntime also holds reordered copies and scratch space, and its arena has gaps."""
 _batch_sizes = lru_cache(256)(Device.batch_sizes)
@@ -107,6 +108,10 @@ class Session:
         return (
             self._solo is not None and len(self.devices) == 1 and self._row_bytes(shape) <= self.devices[0].batch_bytes
         )
+
+    def is_tiny(self, shape: Shape) -> bool:
+        """Whether one core runs such an input in about the time that Python takes to receive it."""
+        return self.suits_one_core(shape) and math.prod(shape) * self._cost.multiplications <= _TINY_MULTIPLICATIONS
 
     def run_bytes(self, shape: Shape, rows: int) -> int:
         """About how much of the host's memory the activations take, while so many inputs of this shape are run."""

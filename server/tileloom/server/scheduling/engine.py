@@ -1,7 +1,6 @@
 """What every task runs on: the batcher for the model, and threads for the work around it."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
@@ -33,7 +32,7 @@ class Engine:
         self.batcher = Batcher(metrics, devices, self.cores)
         self.admission = Admission(limits)
         self.gatherer = Gatherer(self.admission)
-        self.thumbnail_turn = threading.Lock()
+        self._loop_turn = asyncio.Lock()
         self.calls = Places(limits.calls, "calls")
         self.streams = Places(max(limits.calls // 4, 1), "streams")
         metrics.watch("queue_depth", "Inputs that are waiting for a device.", self.batcher.depth)
@@ -51,6 +50,12 @@ class Engine:
     async def compute(self, heavy: bool, function: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
         """Offload the work only if it is heavy: a thread costs more than light work does."""
         return await self.offload(function, *arguments) if heavy else function(*arguments)
+
+    async def run_on_loop(self, function: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
+        """Run one short piece of a long job on the event loop. Other calls get a turn between any two such pieces."""
+        async with self._loop_turn:
+            await asyncio.sleep(0)
+            return function(*arguments)
 
     def run_in_background(self, function: Callable[[*Arguments], R], *arguments: *Arguments) -> asyncio.Future[R]:
         """Run long work, such as a fit. All of it shares one thread, so it cannot hold up other calls."""

@@ -33,9 +33,13 @@ async def classify(
     return await engine.compute(is_heavy(model, images), _to_probabilities, model, outcomes)
 
 
+def light_images(classes: int) -> int:
+    """How many images' scores can be gone through without holding up the event loop."""
+    return _LIGHT_SCORES // (classes + _CLASSES_AN_IMAGE)
+
+
 def is_heavy(model: Model, images: Sized) -> bool:
-    """Whether going through these images' scores would hold up the event loop."""
-    return len(images) * (model.manifest.classes + _CLASSES_AN_IMAGE) > _LIGHT_SCORES
+    return len(images) > light_images(model.manifest.classes)
 
 
 def _to_probabilities(model: Model, outcomes: list[Outcome]) -> list[Outcome]:

@@ -5,9 +5,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +25,7 @@ Item = ImageData | LazyImage | TileloomError
 Outcome = Array | TileloomError
 _Opened = LazyImage | TileloomError
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 _LEAST_CHUNK, _MOST_CHUNK = 8, 64
@@ -33,7 +33,10 @@ _THUMBNAIL_PIXELS = 96 * 96
 _THUMBNAIL_BYTES = 16 * _THUMBNAIL_PIXELS
 _GATHERED_VALUES = 3 * 512 * 512
 """A larger image would hold up the calls that it is gathered with."""
-_MOST_INLINE = 16
+_LIGHT_IMAGES = 16
+"""So many thumbnails hold the event loop for a millisecond or two."""
+_LIGHT_BYTES = 2**22
+_JPEG_OR_PNG = (b"\xff\xd8", b"\x89PNG")
 _BYTES_A_VALUE = 12
 """At worst an input is held as float32 three times: preprocessed, in its chunk, and in its batch."""
 
@@ -60,11 +63,9 @@ async def run_images(
 ) -> list[Outcome]:
     """Each image's raw output or its features, or its error. Only a few chunks are decoded at any time."""
     shape = (*model.size, model.manifest.input.channels)
-    # A few thumbnails are decoded in less time than they would lose on a thread, contending for the GIL.
-    few = len(images) <= _MOST_INLINE and all(map(_is_small, images))
-    opened, needs = await engine.compute(not few, _open, engine, model, images)
+    opened, needs = await _open(engine, model, images)
     thumbnails = max(needs, default=0) <= _THUMBNAIL_BYTES and math.prod(model.size) <= _THUMBNAIL_PIXELS
-    inline, route = few and thumbnails, Route(True, features)
+    thumbnails, route = thumbnails and all(map(_is_small, images)), Route(True, features)
 
     def cost(chunk: int, workers: int) -> int:
         rows = min(len(images), workers * chunk)
@@ -72,17 +73,21 @@ async def run_images(
         return extra_bytes + sum(needs[:workers]) + inputs + session.run_bytes(shape, rows)
 
     async def run_chunk(chunk: list[_Opened]) -> list[Outcome]:
-        errors, pixels = await engine.compute(not inline, _prepare, engine, model, chunk, thumbnails and not inline)
+        errors, pixels = await _prepare(engine, model, chunk, thumbnails)
         if pixels is None:
             return [error for error in errors if error]
         try:
-            outputs = iter(await engine.batcher.submit(session, pixels, caller, route))
+            if len(pixels) >= _LEAST_CHUNK and session.is_tiny(shape):
+                running = engine.batcher.submit_to_core(session, lambda run: run(pixels), len(pixels), caller, route)
+            else:
+                running = engine.batcher.submit(session, pixels, caller, route)
+            outputs = iter(await running)
         except ModelFailure as failure:
             return [error or failure for error in errors]
         return [error or next(outputs) for error in errors]
 
     size, workers = len(images), 1
-    if len(images) > _LEAST_CHUNK and not inline:
+    if len(images) > (_LIGHT_IMAGES if thumbnails else _LEAST_CHUNK):
         # A live call is spread over the cores. An evaluation has several messages in work, which does that already.
         batch = session.batch_sizes(shape)[-1]
         size = min(max(_LEAST_CHUNK, batch // engine.cores if caller.live else 2 * batch), _MOST_CHUNK)
@@ -116,14 +121,33 @@ async def _run_chunks(
 
 def _is_small(image: Item) -> bool:
     """Whether its header is sure to be read quickly."""
-    return len(image) <= 3 * _THUMBNAIL_PIXELS if isinstance(image, bytes) else not isinstance(image, tuple)
+    if isinstance(image, bytes):
+        return len(image) <= 3 * _THUMBNAIL_PIXELS and image.startswith(_JPEG_OR_PNG)
+    return not isinstance(image, tuple)
+
+
+async def _each(engine: Engine, light: bool, function: Callable[[T], R], items: list[Any]) -> list[R | TileloomError]:
+    """Each item's result or error. The list is emptied as it goes, since an image holds its decoded file.
+
+    Light work stays on the event loop. On a thread it would lose more in handing the GIL over than it gains.
+    """
+
+    def take(count: int) -> list[R | TileloomError]:
+        return [attempt(function, items.pop(0)) for _ in range(min(count, len(items)))]
+
+    if not light or len(items) <= _LIGHT_IMAGES:
+        return await engine.compute(not light, take, len(items))
+    results = []
+    while items:
+        results += await engine.run_on_loop(take, _LIGHT_IMAGES)
+    return results
 
 
 def _open_one(limits: Limits, image: ImageData | LazyImage) -> LazyImage:
     return image if isinstance(image, LazyImage) else LazyImage(image, limits)
 
 
-def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_Opened], list[int]]:
+async def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_Opened], list[int]]:
     """Read the headers, and refuse what is past the limits. Also gives the bytes that decoding takes, most first."""
     limits, needs = engine.limits, []
 
@@ -136,19 +160,26 @@ def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_O
         needs.append(need)
         return image
 
-    return [attempt(open_image, image) for image in images], sorted(needs, reverse=True)
+    return await _each(engine, all(map(_is_small, images)), open_image, list(images)), sorted(needs, reverse=True)
 
 
-def _prepare(
-    engine: Engine, model: Model, images: list[_Opened], in_turns: bool
+async def _prepare(
+    engine: Engine, model: Model, images: list[_Opened], thumbnails: bool
 ) -> tuple[list[TileloomError | None], Array | None]:
     """Each image's error, if any, and the pixels of the others. The list is emptied."""
-    started = time.perf_counter()
-    # Threads that decode thumbnails side by side lose more in handing the GIL over than they gain.
-    with engine.thumbnail_turn if in_turns else nullcontext():
-        prepared = [attempt(model.preprocess.read_before_affine, images.pop(0)) for _ in range(len(images))]
+    seconds = 0.0
+
+    def read(image: LazyImage) -> Array:
+        nonlocal seconds
+        started = time.perf_counter()
+        pixels = model.preprocess.read_before_affine(image)
+        seconds += time.perf_counter() - started
+        return pixels
+
+    prepared = await _each(engine, thumbnails, read, images)
+    engine.metrics.stage_seconds(model.name, "decode").observe(seconds)
     good = [image for image in prepared if not isinstance(image, TileloomError)]
     errors = [image if isinstance(image, TileloomError) else None for image in prepared]
-    pixels = np.array(good) if good else None
-    engine.metrics.stage_seconds(model.name, "decode").observe(time.perf_counter() - started)
-    return errors, pixels
+    return errors, await engine.compute(
+        sum(image.nbytes for image in good) > _LIGHT_BYTES, np.array, good
+    ) if good else None

@@ -16,7 +16,7 @@ from tileloom.core.types import Array, ImageData
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.scheduling.engine import Engine
-from tileloom.server.tasks.classify import classify
+from tileloom.server.tasks.classify import classify, light_images
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.evaluate.truth import LabelSet
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt
@@ -34,7 +34,7 @@ class ClassificationEvaluation:
         self._labels, self._classes = LabelSet(settings, model is not None), Classes.of(settings)
         stored = model.manifest.threshold if model else None
         self._rule = Rule.settle(self._classes.multilabel, len(self._classes), settings.threshold, stored)
-        self._caller = Caller(live=False)
+        self._caller, self.quick_items = Caller(live=False), light_images(len(self._classes))
         self._adding = threading.Lock()
         self._batches: dict[int, tuple[list[ItemKey], Predictions]] = {}
         self._count = 0

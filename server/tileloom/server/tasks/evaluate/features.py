@@ -25,6 +25,7 @@ class FeatureEvaluation:
     """The part of `Evaluation` that verification and cross-validation share."""
 
     window = 3
+    quick_items = 0
 
     def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings) -> None:
         self.engine, self.settings = engine, settings

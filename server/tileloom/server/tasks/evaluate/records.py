@@ -100,6 +100,8 @@ class Evaluation(Protocol):
 
     window: int
     """How many messages may be in work at once."""
+    quick_items: int
+    """So many states are added in less time than it takes to hand them to a thread."""
 
     def resolve(self, example: Example) -> Example | None:
         """The example with its true labels as names, or None if it is to be ignored."""

@@ -56,7 +56,7 @@ class SegmentationEvaluation:
         self._tally = MaskTally(self._metrics, settings)
         self._merging = threading.Lock()
         self._wholes: dict[str, _Whole] = {}
-        self.window = 2 + len(engine.devices)
+        self.window, self.quick_items = 2 + len(engine.devices), 0
 
     def resolve(self, example: Example) -> Example | None:
         return example

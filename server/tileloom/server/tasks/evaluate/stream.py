@@ -64,6 +64,7 @@ class _Stream:
         self._origin = f"{model.version if model else 'ready'}/{zlib.crc32(shared):08x}"
         self._make_states = self._from_counts if settings.stage == "merge" else evaluation.measure
         self._use_states = self._to_counts if settings.stage == "count" else evaluation.add
+        self._quick_items = 0 if settings.stage == "count" else evaluation.quick_items
         self._room, self._sending = asyncio.Semaphore(evaluation.window), asyncio.Lock()
         self._slices: set[tuple[str, str]] = set()
         self._working = 0
@@ -100,7 +101,9 @@ class _Stream:
             ignored = [ItemResult(example, None) for example, own in zip(examples, resolved, strict=True) if not own]
             kept = list(filter(None, resolved))
             outcomes = await self._make_states(kept)
-            await self._answer(ignored + await self._engine.offload(self._use, kept, outcomes))
+            await self._answer(
+                ignored + await self._engine.compute(len(kept) > self._quick_items, self._use, kept, outcomes)
+            )
         self._room.release()
         self._working -= 1
         if not self._working:
