@@ -1,19 +1,23 @@
 """A reservation over gRPC, from before a request's bytes until its work ends and its reply is read."""
 
+import asyncio
 import queue
 import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import grpc
+import numpy as np
 import pytest
 
 from processes import eventually
-from tileloom.client import Client, LimitExceeded
+from tileloom.client import AsyncClient, Client, LimitExceeded
 from tileloom.client.calls import segment
 from tileloom.server import Limits, ServerSettings, in_background
 from tileloom.server.rpc import replies
 from tileloom.server.scheduling.engine import Engine
+from tileloom.v1.vision_pb2 import SegmentPartsRequest
+from tileloom.wire.geometry import Geometry, SpatialImage
 from tileloom.wire.status import SIZE_KEY
 from toys import encode, flat_colour, noise
 
@@ -122,3 +126,68 @@ def test_a_batch_of_large_images_takes_fewer_at_a_time_and_one_that_can_never_fi
     with in_background(settings) as address, Client(address, patience=0) as client:
         *results, refused = client.classify_many("colour", [fitting] * 70 + [huge])
     assert {result.label for result in results} == {"red"} and isinstance(refused, LimitExceeded)
+
+
+def in_parts(server, first, *parts):
+    messages = [SegmentPartsRequest(request=first), *(SegmentPartsRequest(data=part) for part in parts)]
+    return server.channel.stream_unary(f"{SEGMENT}Parts")(message.SerializeToString() for message in messages)
+
+
+def header(*shape, **fields):
+    return {"model": "identity", "image": {"array": {"dtype": "uint8", "shape": shape, **fields}}}
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        noise(50, 70),
+        noise(70, 50).T[::-1],
+        noise(50, 70).astype(">u2") * 257,
+        SpatialImage(noise(50, 70), Geometry((1.0, 1.0)), black_level=255),
+    ],
+    ids=["plain", "strided", "big-endian", "inverted"],
+)
+def test_an_array_in_parts_gives_what_it_gives_whole(server, monkeypatch, image):
+    options = {"probabilities": True, "region": noise(50, 70) > 40, "preprocess": "8bit,rescale"}
+    whole = server.client.segment("identity", image, **options)
+    monkeypatch.setattr("tileloom.client.calls._LARGEST_WHOLE_ARRAY", 1000)
+    monkeypatch.setattr("tileloom.client.calls._PART_BYTES", 333)
+    assert segment("identity", image).method == "SegmentParts"
+
+    async def awaited():
+        async with AsyncClient(server.client.address) as client:
+            return await client.segment("identity", image, **options)
+
+    for parts in (server.client.segment("identity", image, **options), asyncio.run(awaited())):
+        assert parts.png == whole.png and parts.mask.any()
+        np.testing.assert_array_equal(parts.probabilities, whole.probabilities)
+
+
+@pytest.mark.parametrize(
+    ("first", "parts", "message"),
+    [
+        (header(4, 4), [bytes(15)], "ended after 15 of its array's 16 bytes"),
+        (header(4, 4), [bytes(10), bytes(7)], "more of its array's 16 bytes"),
+        (header(4, 4), [b"", bytes(16)], "more of its array's 16 bytes"),
+        (header(4, 4, data=bytes(16)), [], "without its data"),
+        ({"model": "identity", "image": {"file": b"x"}}, [], "without its data"),
+        (header(0, 4), [], "none of them 0"),
+        (header(2**40, 2**40), [], "--max-bytes"),
+        (header(20_000, 20_000), [], "--max-memory"),
+    ],
+)
+def test_parts_that_do_not_make_their_array_are_refused(server, first, parts, message):
+    with pytest.raises(grpc.RpcError, match=message):
+        in_parts(server, first, *parts)
+    eventually(lambda: server.calls.used == server.admission.used == 0)
+
+
+def test_an_array_is_reserved_before_its_parts_and_given_up_if_they_never_come(server, monkeypatch):
+    requests = queue.Queue()
+    requests.put(SegmentPartsRequest(request=header(10_000, 10_000)).SerializeToString())
+    monkeypatch.setattr("tileloom.server.rpc.uploads._UPLOAD_IDLES", 0.02)
+    call = server.channel.stream_unary(f"{SEGMENT}Parts").future(iter(requests.get, None))
+    eventually(lambda: 10**8 < server.admission.used < 10**8 + 1000)
+    assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    requests.put(None)
+    eventually(lambda: server.calls.used == server.admission.used == 0)

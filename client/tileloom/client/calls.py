@@ -1,16 +1,18 @@
 """Each unary call as data: its request, and how to read its reply. Both clients send these."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
-from tileloom.client.inputs import Source, write_source
+import numpy as np
+
+from tileloom.client.inputs import Source, load, write_source
 from tileloom.client.results import Classification, Features, ModelInfo, Segmentation
 from tileloom.v1 import types_pb2, vision_pb2
 from tileloom.wire import messages
-from tileloom.wire.arrays import array_from_message, image_from_message
+from tileloom.wire.arrays import array_from_message, array_parts, image_from_message
 from tileloom.wire.errors import InvalidSettings, TileloomError, attempt
 from tileloom.wire.geometry import SpatialImage
 from tileloom.wire.settings import (
@@ -30,12 +32,17 @@ from tileloom.wire.status import error_from_message
 
 R = TypeVar("R")
 
+_LARGEST_WHOLE_ARRAY = 2**23
+_PART_BYTES = 2**20
+
 
 @dataclass(frozen=True)
 class Call(Generic[R]):
     method: str
     request: bytes
     read: Callable[[Any], R]
+    later: Callable[[], Iterator[bytes]] | None = None
+    """Makes the messages that follow the request, for a call in parts."""
 
 
 class TilingOptions(TypedDict, total=False):
@@ -123,7 +130,10 @@ def segment(
         largest=largest,
         preprocess=preprocess.split(",") if isinstance(preprocess, str) else preprocess,
     )
-    write_source(request.image, image)
+    image = load(image)
+    array = image.values if isinstance(image, SpatialImage) else image
+    in_parts = isinstance(array, np.ndarray) and array.nbytes > _LARGEST_WHOLE_ARRAY
+    write_source(request.image, image, with_data=not in_parts)
     if region is not None:
         write_source(request.region, region)
 
@@ -141,6 +151,12 @@ def segment(
             volume if isinstance(volume, SpatialImage) else None,
         )
 
+    def later() -> Iterator[bytes]:
+        for part in array_parts(np.asarray(array), _PART_BYTES):
+            yield vision_pb2.SegmentPartsRequest(data=part).SerializeToString()
+
+    if in_parts:
+        return Call("SegmentParts", vision_pb2.SegmentPartsRequest(request=request).SerializeToString(), read, later)
     return Call("Segment", request.SerializeToString(), read)
 
 

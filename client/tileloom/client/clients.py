@@ -31,17 +31,18 @@ _STATED_BYTES = 2**16
 
 
 def _stub(channel: Any) -> dict[str, Any]:
-    """Its unary methods take bytes, since asking a message for its size would serialise it a second time."""
+    """Its methods but Evaluate take bytes, since asking a message for its size would serialise it a second time."""
     service = vision_pb2.DESCRIPTOR.services_by_name["VisionService"]
     methods = {}
     for method in service.methods:
         path, parse = f"/{service.full_name}/{method.name}", GetMessageClass(method.output_type).FromString
-        if method.client_streaming:
+        if method.server_streaming:
             methods[method.name] = channel.stream_stream(
                 path, GetMessageClass(method.input_type).SerializeToString, parse
             )
         else:
-            methods[method.name] = channel.unary_unary(path, None, parse)
+            connect = channel.stream_unary if method.client_streaming else channel.unary_unary
+            methods[method.name] = connect(path, None, parse)
     return methods
 
 
@@ -92,10 +93,11 @@ class _Connection:
         client._on_close = weakref.finalize(client, stop)
         return client
 
-    def _start(self, method: str, request: bytes, timeout: float | None) -> Any:
-        size = len(request)
+    def _start(self, call: calls.Call[Any], timeout: float | None) -> Any:
+        size = len(call.request)
+        request = itertools.chain([call.request], call.later()) if call.later else call.request
         metadata = (*self._metadata, (SIZE_KEY, str(size))) if size >= _STATED_BYTES else self._metadata
-        return next(self._stubs)[method](request, timeout=timeout, metadata=metadata)
+        return next(self._stubs)[call.method](request, timeout=timeout, metadata=metadata)
 
     def _stream(self, requests: Iterator[Any]) -> Iterator[Any]:
         stream = next(self._stubs)["Evaluate"](requests, timeout=self.timeout, metadata=self._metadata)
@@ -120,7 +122,7 @@ def _blocking(build: Callable[P, calls.Call[R]]) -> Callable[Concatenate[_Connec
         call, retry = build(*arguments, **options), Retry(self.patience, self.timeout)
         while True:
             try:
-                return call.read(self._start(call.method, call.request, retry.time_left()))
+                return call.read(self._start(call, retry.time_left()))
             except grpc.RpcError as failure:
                 time.sleep(retry.pause(from_status(failure, self.address)))
 
@@ -139,7 +141,7 @@ def _awaitable(build: Callable[P, calls.Call[R]]) -> Callable[Concatenate[_Conne
         call, retry = build(*arguments, **options), Retry(self.patience, self.timeout)
         while True:
             try:
-                return call.read(await self._start(call.method, call.request, retry.time_left()))
+                return call.read(await self._start(call, retry.time_left()))
             except grpc.RpcError as failure:
                 await asyncio.sleep(retry.pause(from_status(failure, self.address)))
 

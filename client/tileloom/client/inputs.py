@@ -37,12 +37,12 @@ Source = (
 """A path, a file's bytes, an open file, a PIL image, an array, a tensor, a volume, or a tuple of a case's channels."""
 
 
-def write_source(message: types_pb2.Image, source: Source) -> int:
+def write_source(message: types_pb2.Image, source: Source, with_data: bool = True) -> int:
     """Returns the bytes that it takes."""
     image = load(source)
     if (size := _bytes_of(image)) > LARGEST_MESSAGE:
         raise LimitExceeded(f"the image takes {size:,} bytes, past protobuf's limit of 2 GiB")
-    write_image(message, image)
+    write_image(message, image, with_data)
     return size
 
 

@@ -26,7 +26,7 @@ from tileloom.v1 import evaluate_pb2 as tileloom_dot_v1_dot_evaluate__pb2
 from tileloom.v1 import types_pb2 as tileloom_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18tileloom/v1/vision.proto\x12\x0btileloom.v1\x1a\x1atileloom/v1/evaluate.proto\x1a\x17tileloom/v1/types.proto\"\xff\x01\n\x0eSegmentRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12!\n\x05image\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.Image\x12\"\n\x06region\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Image\x12#\n\x06tiling\x18\x04 \x01(\x0b\x32\x13.tileloom.v1.Tiling\x12\x16\n\tthreshold\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rprobabilities\x18\x06 \x01(\x08\x12\x10\n\x08min_size\x18\x07 \x01(\x04\x12\x0f\n\x07largest\x18\x08 \x01(\x08\x12\x12\n\npreprocess\x18\t \x03(\tB\x0c\n\n_threshold\"\xd9\x01\n\x0fSegmentResponse\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\x10\n\x08mask_png\x18\x02 \x01(\x0c\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Array\x12\x0e\n\x06labels\x18\x04 \x03(\t\x12\r\n\x05tiles\x18\x05 \x01(\x04\x12\x17\n\x0f\x63lass_masks_png\x18\x06 \x03(\x0c\x12\'\n\x0bvolume_mask\x18\x07 \x01(\x0b\x32\x12.tileloom.v1.Image\"y\n\x0f\x43lassifyRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x06images\x18\x02 \x03(\x0b\x32\x12.tileloom.v1.Image\x12\r\n\x05top_k\x18\x03 \x01(\r\x12\x16\n\tthreshold\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_threshold\"z\n\x10\x43lassifyResponse\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12,\n\x07results\x18\x03 \x03(\x0b\x32\x1b.tileloom.v1.Classification\"s\n\x0e\x43lassification\x12!\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x12.tileloom.v1.Error\x12\x0e\n\x06\x63hosen\x18\x02 \x03(\r\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\r\x12\x0e\n\x06scores\x18\x04 \x03(\x02\x12\r\n\x05score\x18\x05 \x01(\x02\"{\n\x16\x45xtractFeaturesRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x06images\x18\x02 \x03(\x0b\x32\x12.tileloom.v1.Image\x12.\n\x08settings\x18\x03 \x01(\x0b\x32\x1c.tileloom.v1.FeatureSettings\"z\n\x17\x45xtractFeaturesResponse\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\r\n\x05layer\x18\x02 \x01(\t\x12&\n\x07results\x18\x03 \x03(\x0b\x32\x15.tileloom.v1.Features\"`\n\x08\x46\x65\x61tures\x12$\n\x06vector\x18\x01 \x01(\x0b\x32\x12.tileloom.v1.ArrayH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.ErrorH\x00\x42\t\n\x07outcome\"\x13\n\x11ListModelsRequest\"<\n\x12ListModelsResponse\x12&\n\x06models\x18\x01 \x03(\x0b\x32\x16.tileloom.v1.ModelInfo\"\xf9\x03\n\tModelInfo\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\x1f\n\x04task\x18\x02 \x01(\x0e\x32\x11.tileloom.v1.Task\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x10\n\x08labelled\x18\x04 \x01(\x08\x12\x13\n\x0binput_shape\x18\x05 \x03(\r\x12\x12\n\npreprocess\x18\x06 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x07 \x01(\t\x12#\n\x06tiling\x18\x08 \x01(\x0b\x32\x13.tileloom.v1.Tiling\x12\"\n\x06layers\x18\t \x03(\x0b\x32\x12.tileloom.v1.Layer\x12\x15\n\rfeature_layer\x18\n \x01(\t\x12\x12\n\nusual_tile\x18\x0b \x03(\r\x12\x13\n\x0btakes_whole\x18\x0c \x01(\x08\x12\x11\n\tprecision\x18\r \x01(\t\x12<\n\x0cnodes_on_cpu\x18\x0e \x03(\x0b\x32&.tileloom.v1.ModelInfo.NodesOnCpuEntry\x12\x0c\n\x04halo\x18\x0f \x01(\r\x12\x0e\n\x06period\x18\x10 \x01(\r\x12\x0b\n\x03mpp\x18\x11 \x01(\x01\x12\x0e\n\x06margin\x18\x12 \x01(\r\x1a\x31\n\x0fNodesOnCpuEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"$\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r2\x98\x03\n\rVisionService\x12\x44\n\x07Segment\x12\x1b.tileloom.v1.SegmentRequest\x1a\x1c.tileloom.v1.SegmentResponse\x12G\n\x08\x43lassify\x12\x1c.tileloom.v1.ClassifyRequest\x1a\x1d.tileloom.v1.ClassifyResponse\x12\\\n\x0f\x45xtractFeatures\x12#.tileloom.v1.ExtractFeaturesRequest\x1a$.tileloom.v1.ExtractFeaturesResponse\x12K\n\x08\x45valuate\x12\x1c.tileloom.v1.EvaluateRequest\x1a\x1d.tileloom.v1.EvaluateResponse(\x01\x30\x01\x12M\n\nListModels\x12\x1e.tileloom.v1.ListModelsRequest\x1a\x1f.tileloom.v1.ListModelsResponseB\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18tileloom/v1/vision.proto\x12\x0btileloom.v1\x1a\x1atileloom/v1/evaluate.proto\x1a\x17tileloom/v1/types.proto\"\xff\x01\n\x0eSegmentRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12!\n\x05image\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.Image\x12\"\n\x06region\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Image\x12#\n\x06tiling\x18\x04 \x01(\x0b\x32\x13.tileloom.v1.Tiling\x12\x16\n\tthreshold\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rprobabilities\x18\x06 \x01(\x08\x12\x10\n\x08min_size\x18\x07 \x01(\x04\x12\x0f\n\x07largest\x18\x08 \x01(\x08\x12\x12\n\npreprocess\x18\t \x03(\tB\x0c\n\n_threshold\"]\n\x13SegmentPartsRequest\x12.\n\x07request\x18\x01 \x01(\x0b\x32\x1b.tileloom.v1.SegmentRequestH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"\xd9\x01\n\x0fSegmentResponse\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\x10\n\x08mask_png\x18\x02 \x01(\x0c\x12)\n\rprobabilities\x18\x03 \x01(\x0b\x32\x12.tileloom.v1.Array\x12\x0e\n\x06labels\x18\x04 \x03(\t\x12\r\n\x05tiles\x18\x05 \x01(\x04\x12\x17\n\x0f\x63lass_masks_png\x18\x06 \x03(\x0c\x12\'\n\x0bvolume_mask\x18\x07 \x01(\x0b\x32\x12.tileloom.v1.Image\"y\n\x0f\x43lassifyRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x06images\x18\x02 \x03(\x0b\x32\x12.tileloom.v1.Image\x12\r\n\x05top_k\x18\x03 \x01(\r\x12\x16\n\tthreshold\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_threshold\"z\n\x10\x43lassifyResponse\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12,\n\x07results\x18\x03 \x03(\x0b\x32\x1b.tileloom.v1.Classification\"s\n\x0e\x43lassification\x12!\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x12.tileloom.v1.Error\x12\x0e\n\x06\x63hosen\x18\x02 \x03(\r\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\r\x12\x0e\n\x06scores\x18\x04 \x03(\x02\x12\r\n\x05score\x18\x05 \x01(\x02\"{\n\x16\x45xtractFeaturesRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x06images\x18\x02 \x03(\x0b\x32\x12.tileloom.v1.Image\x12.\n\x08settings\x18\x03 \x01(\x0b\x32\x1c.tileloom.v1.FeatureSettings\"z\n\x17\x45xtractFeaturesResponse\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\r\n\x05layer\x18\x02 \x01(\t\x12&\n\x07results\x18\x03 \x03(\x0b\x32\x15.tileloom.v1.Features\"`\n\x08\x46\x65\x61tures\x12$\n\x06vector\x18\x01 \x01(\x0b\x32\x12.tileloom.v1.ArrayH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.tileloom.v1.ErrorH\x00\x42\t\n\x07outcome\"\x13\n\x11ListModelsRequest\"<\n\x12ListModelsResponse\x12&\n\x06models\x18\x01 \x03(\x0b\x32\x16.tileloom.v1.ModelInfo\"\xf9\x03\n\tModelInfo\x12(\n\x05model\x18\x01 \x01(\x0b\x32\x19.tileloom.v1.ModelVersion\x12\x1f\n\x04task\x18\x02 \x01(\x0e\x32\x11.tileloom.v1.Task\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x10\n\x08labelled\x18\x04 \x01(\x08\x12\x13\n\x0binput_shape\x18\x05 \x03(\r\x12\x12\n\npreprocess\x18\x06 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x07 \x01(\t\x12#\n\x06tiling\x18\x08 \x01(\x0b\x32\x13.tileloom.v1.Tiling\x12\"\n\x06layers\x18\t \x03(\x0b\x32\x12.tileloom.v1.Layer\x12\x15\n\rfeature_layer\x18\n \x01(\t\x12\x12\n\nusual_tile\x18\x0b \x03(\r\x12\x13\n\x0btakes_whole\x18\x0c \x01(\x08\x12\x11\n\tprecision\x18\r \x01(\t\x12<\n\x0cnodes_on_cpu\x18\x0e \x03(\x0b\x32&.tileloom.v1.ModelInfo.NodesOnCpuEntry\x12\x0c\n\x04halo\x18\x0f \x01(\r\x12\x0e\n\x06period\x18\x10 \x01(\r\x12\x0b\n\x03mpp\x18\x11 \x01(\x01\x12\x0e\n\x06margin\x18\x12 \x01(\r\x1a\x31\n\x0fNodesOnCpuEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"$\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r2\xea\x03\n\rVisionService\x12\x44\n\x07Segment\x12\x1b.tileloom.v1.SegmentRequest\x1a\x1c.tileloom.v1.SegmentResponse\x12P\n\x0cSegmentParts\x12 .tileloom.v1.SegmentPartsRequest\x1a\x1c.tileloom.v1.SegmentResponse(\x01\x12G\n\x08\x43lassify\x12\x1c.tileloom.v1.ClassifyRequest\x1a\x1d.tileloom.v1.ClassifyResponse\x12\\\n\x0f\x45xtractFeatures\x12#.tileloom.v1.ExtractFeaturesRequest\x1a$.tileloom.v1.ExtractFeaturesResponse\x12K\n\x08\x45valuate\x12\x1c.tileloom.v1.EvaluateRequest\x1a\x1d.tileloom.v1.EvaluateResponse(\x01\x30\x01\x12M\n\nListModels\x12\x1e.tileloom.v1.ListModelsRequest\x1a\x1f.tileloom.v1.ListModelsResponseB\'\n\x0btileloom.v1P\x01Z\x16tileloom/v1;tileloomv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,30 +38,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELINFO_NODESONCPUENTRY']._serialized_options = b'8\001'
   _globals['_SEGMENTREQUEST']._serialized_start=95
   _globals['_SEGMENTREQUEST']._serialized_end=350
-  _globals['_SEGMENTRESPONSE']._serialized_start=353
-  _globals['_SEGMENTRESPONSE']._serialized_end=570
-  _globals['_CLASSIFYREQUEST']._serialized_start=572
-  _globals['_CLASSIFYREQUEST']._serialized_end=693
-  _globals['_CLASSIFYRESPONSE']._serialized_start=695
-  _globals['_CLASSIFYRESPONSE']._serialized_end=817
-  _globals['_CLASSIFICATION']._serialized_start=819
-  _globals['_CLASSIFICATION']._serialized_end=934
-  _globals['_EXTRACTFEATURESREQUEST']._serialized_start=936
-  _globals['_EXTRACTFEATURESREQUEST']._serialized_end=1059
-  _globals['_EXTRACTFEATURESRESPONSE']._serialized_start=1061
-  _globals['_EXTRACTFEATURESRESPONSE']._serialized_end=1183
-  _globals['_FEATURES']._serialized_start=1185
-  _globals['_FEATURES']._serialized_end=1281
-  _globals['_LISTMODELSREQUEST']._serialized_start=1283
-  _globals['_LISTMODELSREQUEST']._serialized_end=1302
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1304
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1364
-  _globals['_MODELINFO']._serialized_start=1367
-  _globals['_MODELINFO']._serialized_end=1872
-  _globals['_MODELINFO_NODESONCPUENTRY']._serialized_start=1823
-  _globals['_MODELINFO_NODESONCPUENTRY']._serialized_end=1872
-  _globals['_LAYER']._serialized_start=1874
-  _globals['_LAYER']._serialized_end=1910
-  _globals['_VISIONSERVICE']._serialized_start=1913
-  _globals['_VISIONSERVICE']._serialized_end=2321
+  _globals['_SEGMENTPARTSREQUEST']._serialized_start=352
+  _globals['_SEGMENTPARTSREQUEST']._serialized_end=445
+  _globals['_SEGMENTRESPONSE']._serialized_start=448
+  _globals['_SEGMENTRESPONSE']._serialized_end=665
+  _globals['_CLASSIFYREQUEST']._serialized_start=667
+  _globals['_CLASSIFYREQUEST']._serialized_end=788
+  _globals['_CLASSIFYRESPONSE']._serialized_start=790
+  _globals['_CLASSIFYRESPONSE']._serialized_end=912
+  _globals['_CLASSIFICATION']._serialized_start=914
+  _globals['_CLASSIFICATION']._serialized_end=1029
+  _globals['_EXTRACTFEATURESREQUEST']._serialized_start=1031
+  _globals['_EXTRACTFEATURESREQUEST']._serialized_end=1154
+  _globals['_EXTRACTFEATURESRESPONSE']._serialized_start=1156
+  _globals['_EXTRACTFEATURESRESPONSE']._serialized_end=1278
+  _globals['_FEATURES']._serialized_start=1280
+  _globals['_FEATURES']._serialized_end=1376
+  _globals['_LISTMODELSREQUEST']._serialized_start=1378
+  _globals['_LISTMODELSREQUEST']._serialized_end=1397
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1399
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1459
+  _globals['_MODELINFO']._serialized_start=1462
+  _globals['_MODELINFO']._serialized_end=1967
+  _globals['_MODELINFO_NODESONCPUENTRY']._serialized_start=1918
+  _globals['_MODELINFO_NODESONCPUENTRY']._serialized_end=1967
+  _globals['_LAYER']._serialized_start=1969
+  _globals['_LAYER']._serialized_end=2005
+  _globals['_VISIONSERVICE']._serialized_start=2008
+  _globals['_VISIONSERVICE']._serialized_end=2498
 # @@protoc_insertion_point(module_scope)

@@ -29,6 +29,14 @@ class SegmentRequest(_message.Message):
     preprocess: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, model: _Optional[str] = ..., image: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., region: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., tiling: _Optional[_Union[_types_pb2.Tiling, _Mapping]] = ..., threshold: _Optional[float] = ..., probabilities: bool = ..., min_size: _Optional[int] = ..., largest: bool = ..., preprocess: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class SegmentPartsRequest(_message.Message):
+    __slots__ = ("request", "data")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    request: SegmentRequest
+    data: bytes
+    def __init__(self, request: _Optional[_Union[SegmentRequest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class SegmentResponse(_message.Message):
     __slots__ = ("model", "mask_png", "probabilities", "labels", "tiles", "class_masks_png", "volume_mask")
     MODEL_FIELD_NUMBER: _ClassVar[int]

@@ -42,6 +42,11 @@ class VisionServiceStub(object):
                 request_serializer=tileloom_dot_v1_dot_vision__pb2.SegmentRequest.SerializeToString,
                 response_deserializer=tileloom_dot_v1_dot_vision__pb2.SegmentResponse.FromString,
                 _registered_method=True)
+        self.SegmentParts = channel.stream_unary(
+                '/tileloom.v1.VisionService/SegmentParts',
+                request_serializer=tileloom_dot_v1_dot_vision__pb2.SegmentPartsRequest.SerializeToString,
+                response_deserializer=tileloom_dot_v1_dot_vision__pb2.SegmentResponse.FromString,
+                _registered_method=True)
         self.Classify = channel.unary_unary(
                 '/tileloom.v1.VisionService/Classify',
                 request_serializer=tileloom_dot_v1_dot_vision__pb2.ClassifyRequest.SerializeToString,
@@ -71,6 +76,16 @@ class VisionServiceServicer(object):
 
     def Segment(self, request, context):
         """Gives each pixel of an image a class.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SegmentParts(self, request_iterator, context):
+        """Segment, for an array of many megabytes. Sent in parts, it is faster and takes less memory at both ends.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -110,6 +125,11 @@ def add_VisionServiceServicer_to_server(servicer, server):
             'Segment': grpc.unary_unary_rpc_method_handler(
                     servicer.Segment,
                     request_deserializer=tileloom_dot_v1_dot_vision__pb2.SegmentRequest.FromString,
+                    response_serializer=tileloom_dot_v1_dot_vision__pb2.SegmentResponse.SerializeToString,
+            ),
+            'SegmentParts': grpc.stream_unary_rpc_method_handler(
+                    servicer.SegmentParts,
+                    request_deserializer=tileloom_dot_v1_dot_vision__pb2.SegmentPartsRequest.FromString,
                     response_serializer=tileloom_dot_v1_dot_vision__pb2.SegmentResponse.SerializeToString,
             ),
             'Classify': grpc.unary_unary_rpc_method_handler(
@@ -161,6 +181,33 @@ class VisionService(object):
             target,
             '/tileloom.v1.VisionService/Segment',
             tileloom_dot_v1_dot_vision__pb2.SegmentRequest.SerializeToString,
+            tileloom_dot_v1_dot_vision__pb2.SegmentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SegmentParts(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/tileloom.v1.VisionService/SegmentParts',
+            tileloom_dot_v1_dot_vision__pb2.SegmentPartsRequest.SerializeToString,
             tileloom_dot_v1_dot_vision__pb2.SegmentResponse.FromString,
             options,
             channel_credentials,

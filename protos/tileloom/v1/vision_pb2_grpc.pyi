@@ -28,7 +28,18 @@ class VisionServiceStub:
         tileloom.v1.vision_pb2.SegmentRequest,
         tileloom.v1.vision_pb2.SegmentResponse,
     ]
-    """Gives each pixel of an image a class."""
+    """Gives each pixel of an image a class.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+
+    SegmentParts: grpc.StreamUnaryMultiCallable[
+        tileloom.v1.vision_pb2.SegmentPartsRequest,
+        tileloom.v1.vision_pb2.SegmentResponse,
+    ]
+    """Segment, for an array of many megabytes. Sent in parts, it is faster and takes less memory at both ends.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
 
     Classify: grpc.UnaryUnaryMultiCallable[
         tileloom.v1.vision_pb2.ClassifyRequest,
@@ -63,7 +74,18 @@ class VisionServiceAsyncStub:
         tileloom.v1.vision_pb2.SegmentRequest,
         tileloom.v1.vision_pb2.SegmentResponse,
     ]
-    """Gives each pixel of an image a class."""
+    """Gives each pixel of an image a class.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
+
+    SegmentParts: grpc.aio.StreamUnaryMultiCallable[
+        tileloom.v1.vision_pb2.SegmentPartsRequest,
+        tileloom.v1.vision_pb2.SegmentResponse,
+    ]
+    """Segment, for an array of many megabytes. Sent in parts, it is faster and takes less memory at both ends.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
 
     Classify: grpc.aio.UnaryUnaryMultiCallable[
         tileloom.v1.vision_pb2.ClassifyRequest,
@@ -100,7 +122,20 @@ class VisionServiceServicer(metaclass=abc.ABCMeta):
         request: tileloom.v1.vision_pb2.SegmentRequest,
         context: _ServicerContext,
     ) -> typing.Union[tileloom.v1.vision_pb2.SegmentResponse, collections.abc.Awaitable[tileloom.v1.vision_pb2.SegmentResponse]]:
-        """Gives each pixel of an image a class."""
+        """Gives each pixel of an image a class.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        """
+
+    @abc.abstractmethod
+    def SegmentParts(
+        self,
+        request_iterator: _MaybeAsyncIterator[tileloom.v1.vision_pb2.SegmentPartsRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[tileloom.v1.vision_pb2.SegmentResponse, collections.abc.Awaitable[tileloom.v1.vision_pb2.SegmentResponse]]:
+        """Segment, for an array of many megabytes. Sent in parts, it is faster and takes less memory at both ends.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
 
     @abc.abstractmethod
     def Classify(

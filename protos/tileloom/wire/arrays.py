@@ -4,6 +4,7 @@ They are written into their place in a message, since protobuf copies a message 
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,25 +24,36 @@ def _dtype(name: str) -> np.dtype[Any]:
     return _DTYPES[name]
 
 
-def write_array(message: types_pb2.Array, array: NDArray[Any]) -> None:
+def write_array(message: types_pb2.Array, array: NDArray[Any], with_data: bool = True) -> None:
     message.dtype = name = array.dtype.name
     message.shape.extend(array.shape)
-    message.data = array.astype(_dtype(name), copy=False).tobytes()
+    dtype = _dtype(name)
+    if with_data:
+        message.data = array.astype(dtype, copy=False).tobytes()
+
+
+def array_parts(array: NDArray[Any], size: int) -> Iterator[bytes]:
+    """The data that `write_array` would write, so many bytes at a time."""
+    data = np.ascontiguousarray(array, _dtype(array.dtype.name)).reshape(-1).view(np.uint8)
+    return (data[start : start + size].tobytes() for start in range(0, len(data), size))
+
+
+def array_bytes(dtype_name: str, shape: tuple[int, ...]) -> int:
+    dtype = _dtype(dtype_name)
+    if not 1 <= len(shape) <= 4 or 0 in shape:
+        raise InvalidInput(f"an array needs one to four dimensions, none of them 0; got {shape[:8]}")
+    return math.prod(shape) * dtype.itemsize
 
 
 def array_from_message(message: types_pb2.Array) -> NDArray[Any]:
     return array_from_bytes(message.dtype, tuple(message.shape), message.data)
 
 
-def array_from_bytes(dtype_name: str, shape: tuple[int, ...], data: bytes) -> NDArray[Any]:
-    """A read-only view of the bytes."""
-    dtype = _dtype(dtype_name)
-    if not 1 <= len(shape) <= 4 or 0 in shape:
-        raise InvalidInput(f"an array needs one to four dimensions, none of them 0; got {shape[:8]}")
-    needed = math.prod(shape) * dtype.itemsize
-    if needed != len(data):
-        raise InvalidInput(f"a {dtype.name} array of shape {shape} takes {needed:,} bytes, but {len(data):,} were sent")
-    return np.frombuffer(data, dtype).reshape(shape)
+def array_from_bytes(dtype_name: str, shape: tuple[int, ...], data: bytes | memoryview) -> NDArray[Any]:
+    """A view of the bytes, which is read-only if they are."""
+    if (needed := array_bytes(dtype_name, shape)) != len(data):
+        raise InvalidInput(f"a {dtype_name} array of shape {shape} takes {needed:,} bytes, but {len(data):,} were sent")
+    return np.frombuffer(data, _DTYPES[dtype_name]).reshape(shape)
 
 
 def geometry_to_message(geometry: Geometry) -> types_pb2.Geometry:
@@ -55,7 +67,8 @@ def geometry_from_message(message: types_pb2.Geometry) -> Geometry:
     return Geometry(tuple(message.spacing), unit, tuple(message.affine))
 
 
-def write_image(message: types_pb2.Image, image: ImageData) -> None:
+def write_image(message: types_pb2.Image, image: ImageData, with_data: bool = True) -> None:
+    """`with_data` applies to an image that is one array."""
     if isinstance(image, bytes):
         message.file = image
     elif isinstance(image, tuple):
@@ -63,15 +76,16 @@ def write_image(message: types_pb2.Image, image: ImageData) -> None:
         for channel in image:
             write_image(message.channels.images.add(), channel)
     elif isinstance(image, np.ndarray):
-        write_array(message.array, image)
+        write_array(message.array, image, with_data)
     else:
-        write_array(message.array, image.values)
+        write_array(message.array, image.values, with_data)
         message.geometry.CopyFrom(geometry_to_message(image.geometry))
         if image.black_level is not None:
             message.black_level = image.black_level
 
 
-def image_from_message(message: types_pb2.Image) -> ImageData:
+def image_from_message(message: types_pb2.Image, data: memoryview | None = None) -> ImageData:
+    """`data` is that of an array which came in parts."""
     source = message.WhichOneof("source")
     if source is None:
         raise InvalidInput("the image holds neither a file nor an array")
@@ -81,7 +95,7 @@ def image_from_message(message: types_pb2.Image) -> ImageData:
         return message.file
     if source == "channels":
         return tuple(map(image_from_message, message.channels.images))
-    array = array_from_message(message.array)
+    array = array_from_bytes(message.array.dtype, tuple(message.array.shape), data or message.array.data)
     black_level = message.black_level if message.HasField("black_level") else None
     if message.HasField("geometry"):
         return SpatialImage(array, geometry_from_message(message.geometry), black_level)

@@ -98,7 +98,7 @@ class WindowOptions:
     source_mpp: Annotated[float | None, Option(help="The file's own pixel size, if it states none.")] = None
     downsample: Annotated[float | None, Option(help="In place of --mpp: shrink by this factor.")] = None
     tissue: Annotated[bool, Option("--tissue", help="Leave out a slide's empty glass.")] = False
-    window: Annotated[int | None, Option(help="The side of a slide's part in one call. Default: up to 3072.")] = None
+    window: Annotated[int | None, Option(help="The side of a slide's part in one call. Default: up to 4096.")] = None
 
     def settings(self) -> WindowSettings:
         return WindowSettings(**vars(self))

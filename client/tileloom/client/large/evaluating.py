@@ -109,7 +109,7 @@ class LargeEvaluation:
             self._settings.refuse_for_picture()
             return [example]
         image, _ = self._opened(position)
-        name, plan = example.describe(position), image.plan(tiling, False, needs_whole)
+        name, plan = example.describe(position), image.plan(tiling, False, needs_whole, in_parts=False)
         if len(plan.windows) == 1:
             return [self._example(example, _Window(position, *plan.windows[0]), name=name, preprocess=plan.steps)]
         self.tiling, self._sizes[position] = plan.tiling, image.size

@@ -22,11 +22,10 @@ from tileloom.wire.errors import InvalidInput, InvalidSettings
 from tileloom.wire.geometry import Geometry, SpatialImage
 from tileloom.wire.settings import Tiling
 
-_WINDOW_BYTES = 3 * 3072**2
-"""Of the stored values that one call answers for. Tiles on a border run twice, so large windows waste least."""
-_SMALL_WINDOW_BYTES = 3 * 2048**2
-"""A message under 16 MiB reuses its buffers, and costs a third less to send. It is chosen where little is wasted."""
-_LITTLE_WASTE = 0.125
+_WINDOW_BYTES = (3 * 2048**2, 3 * 3072**2, 3 * 4096**2)
+"""Of the stored values that one call answers for. Tiles on a border run twice, so large windows waste least. The
+smallest that wastes little is chosen, since it takes less memory."""
+_LITTLE_WASTE = 0.0625
 _SCORE_BYTES = 2**27
 _MOST_ENLARGEMENT = 4
 
@@ -86,12 +85,16 @@ class LargeImage:
         stored = self.raster.spacing
         return stored and (stored[0] * self.factors[0], stored[1] * self.factors[1])
 
-    def plan(self, tiling: Tiling, scores: bool, needs_whole: str | None) -> "WindowPlan":
-        """One call if the image is small, or if it fits a message and something asks for the whole image."""
+    def plan(self, tiling: Tiling, scores: bool, needs_whole: str | None, in_parts: bool = True) -> "WindowPlan":
+        """One call if the image is small, or if it fits a message and something asks for the whole image.
+
+        A window that is not sent `in_parts` is held several times over, so it is kept smaller.
+        """
         from tileloom.core.transforms.windows import window_steps
 
         info, raster, pixels = self._info, self.raster, math.prod(self.size)
-        side = self.settings.window or self._side(_WINDOW_BYTES, scores)
+        sides = [self._side(size, scores) for size in _WINDOW_BYTES[: None if in_parts else -1]]
+        side = self.settings.window or sides[-1]
         whole = WindowPlan(self.size, max(self.size), None, tiling, ())
         if (max(self.size) <= side or (not self.settings.window and pixels <= side**2)) and not raster.full_scale:
             return whole
@@ -104,9 +107,13 @@ class LargeImage:
             if self.settings.window or pixels > self._limits.pixels:
                 raise InvalidSettings(f"{self.path}: {error}") from None
             return whole
-        small = self._side(_SMALL_WINDOW_BYTES, scores)
-        if not self.settings.window and context.waste(small) <= _LITTLE_WASTE:
-            side = small
+        if not self.settings.window:
+            fewest = [math.ceil(length / side) for length in self.size]
+            side = next(
+                own
+                for own in sides
+                if context.waste(own) <= _LITTLE_WASTE or [math.ceil(length / own) for length in self.size] == fewest
+            )
         return WindowPlan(self.size, side, context, context.tiling, () if steps == info.preprocess else steps)
 
     def _side(self, most_bytes: int, scores: bool) -> int:

@@ -21,7 +21,7 @@ class WindowSettings:
     tissue: bool = False
     """Leave out a slide's empty glass."""
     window: int | None = None
-    """The side of the part that one call answers for, a multiple of 256. Default: up to 3072."""
+    """The side of the part that one call answers for, a multiple of 256. Default: up to 4096."""
 
     def __post_init__(self) -> None:
         for name in ("mpp", "source_mpp", "downsample"):

@@ -48,6 +48,13 @@ class Servicer:
         return model
 
 
+def parse(kind: Any, data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidInput(f"the request is not a valid {kind.__name__}") from None
+
+
 def _serialize(message: Any) -> Any:
     return message.SerializeToString()
 
@@ -90,10 +97,7 @@ async def _unary(method: Any, kind: Any, servicer: Servicer, context: Context) -
     reservation = _admit(engine, live=True)
     try:
         data = await servicer.uploads.receive(context, reservation)
-        try:
-            request = await engine.compute(len(data) > LARGE_MESSAGE, kind.FromString, data)
-        except DecodeError:
-            raise InvalidInput(f"the request is not a valid {kind.__name__}") from None
+        request = await engine.compute(len(data) > LARGE_MESSAGE, parse, kind, data)
         del data
         reply = _serialize(await method(servicer, request, context))
         return reply

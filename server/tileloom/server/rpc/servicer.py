@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator
 
+from tileloom.core.types import ImageData
 from tileloom.server.rpc import evaluate_messages, replies
-from tileloom.server.rpc.calls import Context, Servicer, rpc
+from tileloom.server.rpc.calls import Context, Servicer, parse, rpc
 from tileloom.server.rpc.requests import read_image, read_images
+from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
 from tileloom.server.tasks.classify import classify_live, is_heavy
 from tileloom.server.tasks.evaluate.records import ItemResult
@@ -13,6 +15,7 @@ from tileloom.server.tasks.features import Extractor
 from tileloom.server.tasks.segment import SegmentOptions, segment_live
 from tileloom.v1 import evaluate_pb2, vision_pb2, vision_pb2_grpc
 from tileloom.wire import messages
+from tileloom.wire.arrays import array_bytes, image_from_message
 from tileloom.wire.errors import InvalidSettings
 from tileloom.wire.settings import check_threshold
 
@@ -26,7 +29,22 @@ def _threshold(request: vision_pb2.SegmentRequest | vision_pb2.ClassifyRequest) 
 class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
     @rpc
     async def Segment(self, request: vision_pb2.SegmentRequest, context: Context) -> vision_pb2.SegmentResponse:
-        model = self.model(request.model)
+        return await self._segment(self.model(request.model), request, read_image(request.image))
+
+    @rpc
+    async def SegmentParts(  # type: ignore[override]  # It gets the first message, and reads the others itself.
+        self, request: vision_pb2.SegmentPartsRequest, context: Context
+    ) -> vision_pb2.SegmentResponse:
+        image = request.request.image
+        if not image.HasField("array") or image.array.data:
+            raise InvalidSettings("the first message holds the request, whose image is an array without its data")
+        model, size = self.model(request.request.model), array_bytes(image.array.dtype, tuple(image.array.shape))
+        data = await self.uploads.receive_parts(context, size, lambda part: parse(type(request), part).data)
+        return await self._segment(model, request.request, image_from_message(image, data))
+
+    async def _segment(
+        self, model: Model, request: vision_pb2.SegmentRequest, image: ImageData
+    ) -> vision_pb2.SegmentResponse:
         options = SegmentOptions(
             messages.tiling_from_message(request.tiling),
             _threshold(request),
@@ -35,9 +53,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
             tuple(request.preprocess),
         )
         region = read_image(request.region) if request.HasField("region") else None
-        result = await segment_live(
-            self.engine, model, read_image(request.image), region, options, request.probabilities
-        )
+        result = await segment_live(self.engine, model, image, region, options, request.probabilities)
         return await self.engine.offload(replies.segmentation, model, result)
 
     @rpc

@@ -1,13 +1,15 @@
 """Receiving a request within the memory limit. gRPC does not tell a message's size until all of it has arrived."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
 import psutil
 
 from tileloom.core.limits import Limits
-from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, overloaded
+from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, current_reservation, overloaded
 from tileloom.server.scheduling.heap import trim_heap
 from tileloom.wire.errors import DeadlineExceeded, InvalidInput
 from tileloom.wire.status import SIZE_KEY
@@ -19,6 +21,10 @@ _UPLOAD_IDLES = 10
 
 def largest_request(limits: Limits) -> int:
     return min(limits.bytes, limits.memory // REQUEST_COPIES)
+
+
+def _too_slow(seconds: float) -> DeadlineExceeded:
+    return DeadlineExceeded(f"the request took over {seconds} s to arrive; see --max-idle")
 
 
 @dataclass
@@ -55,7 +61,7 @@ class Uploads:
             else:
                 data = await self._read_watched(context)
         except TimeoutError:
-            raise DeadlineExceeded(f"the request took over {seconds} s to arrive; see --max-idle") from None
+            raise _too_slow(seconds) from None
         if not isinstance(data, bytes):
             raise InvalidInput("the call ended without a whole request")
         reservation.request = REQUEST_COPIES * len(data)
@@ -65,6 +71,30 @@ class Uploads:
             await asyncio.to_thread(trim_heap)  # The pieces in which it arrived.
         await reservation.grow(reservation.request)
         return data
+
+    async def receive_parts(self, context: Any, size: int, parse: Callable[[bytes], bytes]) -> memoryview:
+        """So many more bytes, from the call's further messages. They are reserved first, and held only once."""
+        self._limits.check("bytes", size, "the request")
+        reservation, seconds = current_reservation(), _UPLOAD_IDLES * self._limits.idle
+        reservation.request += size
+        await reservation.grow(reservation.request)
+        data, filled = np.empty(size, np.uint8).data, 0  # Unlike a bytearray, it is not cleared first.
+        resume = reservation.wait_for_caller()
+        try:
+            async with asyncio.timeout(seconds):
+                while isinstance(message := await context.read(), bytes):
+                    part = parse(message)
+                    if not part or filled + len(part) > size:
+                        raise InvalidInput(f"after the request, each message holds more of its array's {size:,} bytes")
+                    data[filled : filled + len(part)] = part
+                    filled += len(part)
+        except TimeoutError:
+            raise _too_slow(seconds) from None
+        finally:
+            resume()
+        if filled < size:
+            raise InvalidInput(f"the call ended after {filled:,} of its array's {size:,} bytes")
+        return data.toreadonly()
 
     async def _read_watched(self, context: Any) -> Any:
         """Nearly all are over before they are looked at, so they share one timer."""

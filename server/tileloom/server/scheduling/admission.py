@@ -102,6 +102,12 @@ class Reservation:
         self.close()
 
 
+def current_reservation() -> Reservation:
+    reservation = _current.get()
+    assert reservation, "only a call has a reservation"
+    return reservation
+
+
 async def reserve(work_bytes: int) -> None:
     """Wait until the current call holds so many bytes on top of its request's. A second call does not add up."""
     if reservation := _current.get():

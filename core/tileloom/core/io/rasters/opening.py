@@ -68,7 +68,6 @@ def open_raster(path: Path, what: str, limits: Limits) -> Raster:
         import openslide
         import tifffile
 
-        from tileloom.core.io.rasters.maps import Map
         from tileloom.core.io.rasters.slides import Slide
         from tileloom.core.io.rasters.tiled_tiff import TiledTiff
         from tileloom.core.io.tiff import Tiff
@@ -85,6 +84,9 @@ def open_raster(path: Path, what: str, limits: Limits) -> Raster:
             page = file.pages.first
             by_gdal = _is_map(path, page) or not (page.is_tiled or file.is_ome or file.is_imagej)
         if by_gdal:
+            with needing_slides_extra():  # GDAL takes long to load, so slides do without it.
+                from tileloom.core.io.rasters.maps import Map
+
             return Map(path)
         header = Tiff(path, what, limits, 2)
         if len(header.size) != 2:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -29,7 +30,8 @@ def level_sizes(size: Size) -> list[Size]:
 
 def _compress(tile: Array) -> bytes:
     padding = (0, TILE - tile.shape[0]), (0, TILE - tile.shape[1]), (0, 0)
-    return zlib.compress(np.ascontiguousarray(np.pad(tile, padding[: tile.ndim])).data, 1)
+    whole = tile if tile.shape[:2] == (TILE, TILE) else np.pad(tile, padding[: tile.ndim])
+    return bytes(imagecodecs.deflate_encode(whole.tobytes(), level=1))
 
 
 def cut_tiles(mask: Array, top: int, left: int, levels: int) -> dict[Place, bytes]:
