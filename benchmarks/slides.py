@@ -22,26 +22,40 @@ def write_slide(path, side):
     return path
 
 
-def slide_rate(run, side=8192):
-    """Megapixels a second in windows, file to file, beside one call for the whole image."""
-    slide = write_slide(run.scratch / "rate.tif", side)
+def in_memory_rate(client, model, slide, side):
+    """Megapixels a second of one call for the whole file, from the file to the mask's array."""
+    return side**2 / 1e6 / timed(lambda: client.segment(model.name, slide, **TILING).mask)[0]
+
+
+def slide_rate(run, side=8192, rounds=3):
+    """Megapixels a second in windows, file to file, beside one call for a quarter of the pixels; medians, in turns"""
+    small, large = write_slide(run.scratch / "small.tif", side), write_slide(run.scratch / "large.tif", 2 * side)
     for name, widths in (("a 1x1 convolution", ()), ("two 3x3 convolutions of 16 channels", (16, 16))):
-        model = run.network(f"slide-{len(widths)}", "segment", 256, widths, 2)
+        model, rates = run.network(f"slide-{len(widths)}", "segment", 256, widths, 2), []
         with Client.local(model, device=run.device) as client:
             client.segment(model.name, np.zeros((1024, 1024, 3), np.uint8), **TILING)
-            whole, _ = timed(client.segment, model.name, slide, **TILING)
-            windows, _ = timed(client.segment_large, model.name, slide, run.scratch / "mask.tif", **TILING)
-        show(f"{name}, whole", side**2 / 1e6 / whole, "Mpx/s")
-        show(f"{name}, in windows", side**2 / 1e6 / windows, "Mpx/s", whole=whole / windows)
+            for _ in range(rounds):
+                seconds, _ = timed(client.segment_large, model.name, large, run.scratch / "mask.tif", **TILING)
+                rates.append((in_memory_rate(client, model, small, side), (2 * side) ** 2 / 1e6 / seconds))
+        whole, windows = np.median(rates, axis=0)
+        show(f"{name}, in memory", whole, "Mpx/s")
+        show(f"{name}, in windows", windows, "Mpx/s", in_memory=windows / whole)
 
 
-def slide_memory(run, sides=(15_811, 50_000)):
-    """`segment` on 2.5 gigapixels and on a tenth of that, with the server in the same process."""
+def slide_memory(run, sides=(15_811, 50_000), small_side=8192):
+    """`segment` on 2.5 gigapixels and on a tenth of that, with the server in the same process"""
     model, peaks = run.network("slide", "segment", 256, (), 2), []
+    small = write_slide(run.scratch / "small.tif", small_side)
+
+    def in_memory():
+        with Client.local(model, device=run.device) as client:
+            return [in_memory_rate(client, model, small, small_side) for _ in range(4)][1:]
+
     for side in sides:
-        slide = write_slide(run.scratch / "slide.tif", side)
-        options = ("--stride", 256, "--out", run.scratch / "masks", "--device", run.device)
+        slide, before = write_slide(run.scratch / "slide.tif", side), in_memory()
+        options = ("--stride", TILING["stride"], "--out", run.scratch / "masks", "--device", run.device)
         seconds, peak = command("segment", model, slide, *options)
         peaks.append(peak)
+        rate, whole = side**2 / 1e6 / seconds, np.median(before + in_memory())
         show(f"{side:,} x {side:,}: peak memory", peak, "MB", the_smaller=peak / peaks[0])
-        show(f"{side:,} x {side:,}: rate", side**2 / 1e6 / seconds, "Mpx/s")
+        show(f"{side:,} x {side:,}: rate", rate, "Mpx/s", in_memory=rate / whole)

@@ -1,7 +1,7 @@
 """A small U-Net over a slide, file to file, with MONAI or TIAToolbox. `export` writes the same network as ONNX."""
 
 import json
-import resource
+import re
 import sys
 import time
 from pathlib import Path
@@ -81,6 +81,8 @@ else:
     network = torch.load(model.with_suffix(".pt"), weights_only=False).to(memory_format=torch.channels_last)
     saved = model.with_name(f"{tool}.npy")
     seconds, read_mask = {"monai": with_monai, "tiatoolbox": with_tiatoolbox}[tool](network, slide, saved)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # getrusage would count the peak of the process that started this one.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+    ended = time.time()
     np.save(saved, read_mask())
-    print(json.dumps({"seconds": seconds, "peak": peak, "saved": str(saved)}))
+    print(json.dumps({"seconds": seconds, "ended": ended, "peak": peak, "saved": str(saved)}))
