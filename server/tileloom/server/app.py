@@ -17,6 +17,7 @@ from pathlib import Path
 import uvloop
 from prometheus_client import CollectorRegistry
 
+from tileloom.core.heap import reuse_buffers
 from tileloom.core.limits import Limits
 from tileloom.server.monitoring.metrics import Metrics
 from tileloom.server.monitoring.port import Probes, plain_port
@@ -27,7 +28,6 @@ from tileloom.server.rpc.listener import Listener
 from tileloom.server.runtime.device import Device
 from tileloom.server.runtime.discovery import choose_devices
 from tileloom.server.scheduling.engine import Engine
-from tileloom.server.scheduling.heap import reuse_buffers
 from tileloom.wire.errors import Unavailable
 from tileloom.wire.settings import Precision
 

@@ -134,7 +134,9 @@ class Target:
     @contextmanager
     def connect(self, folder: str | Path | None) -> Iterator["Client"]:
         from tileloom.client import Client
+        from tileloom.core.heap import reuse_buffers
 
+        reuse_buffers()
         if self.server and (self.precision or self.device != "auto"):
             raise InvalidSettings("a running server has its own --device and --precision")
         if self.server:

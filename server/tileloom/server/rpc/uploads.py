@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 import psutil
 
+from tileloom.core.heap import trim_heap
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling.admission import REQUEST_COPIES, Admission, Reservation, current_reservation, overloaded
-from tileloom.server.scheduling.heap import trim_heap
 from tileloom.wire.errors import DeadlineExceeded, InvalidInput
 from tileloom.wire.status import SIZE_KEY
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Self
 
+from tileloom.core.heap import trim_heap
 from tileloom.core.limits import Limits
-from tileloom.server.scheduling.heap import trim_heap
 from tileloom.wire.errors import Overloaded
 
 REQUEST_COPIES = 3

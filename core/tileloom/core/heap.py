@@ -9,7 +9,11 @@ _REUSED_BYTES = 2**24
 
 
 def reuse_buffers() -> None:
-    """For a process of our own. By default a call's arrays are mostly fresh pages, which cost more than their use."""
+    """For a process of our own: reuse arrays of up to 16 MiB, and give larger ones back at once.
+
+    By default the bound starts low, so a call's arrays are fresh pages, which cost more than their use. It then rises
+    with the largest array so far, so a long run's memory creeps up.
+    """
     if _IS_GLIBC:
         _C.mallopt(_MMAP_THRESHOLD, _REUSED_BYTES)
         _C.mallopt(_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
