@@ -30,10 +30,10 @@ class Pipeline:
         """Tiles that miss the bool region are skipped."""
         self._tiler, self._canvas, self._region = tiler, canvas, region
         self._unmerged: deque[Work] = deque()
-        self._lock, self._merging = threading.Lock(), False
+        self._merging = threading.Lock()
 
     def begin(self) -> Iterator[Work]:
-        """Every block. Any thread may then `cut` it, run the network on it, and `finish` it."""
+        """Every block. Any thread may then `cut` it, run the network on it, and `fold` it."""
         for block in self._tiler.blocks():
             self._unmerged.append(work := Work(block))
             yield work
@@ -45,21 +45,28 @@ class Pipeline:
             work.values = self._tiler.cut(work.block, indices)
         return work.values is not None
 
-    def finish(self, work: Work) -> None:
-        """Fold it. Then merge every block whose turn has come, unless another thread is at that already."""
+    def fold(self, work: Work) -> None:
         if work.values is not None:
             work.values = self._tiler.fold(work.block, work.tile_indices, work.values)
-        with self._lock:
-            work.folded = True
-            if self._merging or not self._unmerged[0].folded:
-                return
-            self._merging = True
-        while True:
-            oldest = self._unmerged[0]
-            for box, values in self._tiler.merge(oldest.block, oldest.values):
-                self._canvas.draw(box, values)
-            with self._lock:
-                self._unmerged.popleft().values = None
-                if not (self._unmerged and self._unmerged[0].folded):
-                    self._merging = False
-                    return
+        work.folded = True
+
+    def merge_oldest(self) -> None:
+        """It must have been folded. Only one thread may merge at a time."""
+        oldest = self._unmerged[0]
+        for box, values in self._tiler.merge(oldest.block, oldest.values):
+            self._canvas.draw(box, values)
+        self._unmerged.popleft().values = None
+
+    def merge_folded(self) -> None:
+        """Merge every block whose turn has come, unless another thread is at that already."""
+        # The test is repeated after the lock is free, since a thread that folded meanwhile has passed by.
+        while self._has_turn() and self._merging.acquire(blocking=False):
+            if self._has_turn():
+                self.merge_oldest()  # If this fails the lock stays taken, so nothing more is merged.
+            self._merging.release()
+
+    def _has_turn(self) -> bool:
+        try:
+            return self._unmerged[0].folded
+        except IndexError:
+            return False

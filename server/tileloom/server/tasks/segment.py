@@ -161,7 +161,8 @@ class Segmenter:
 
         def on_one_core(work: Work, network: Run) -> int:
             tiles = self._take_results(work, network(work.values)) if pipeline.cut(work) else 0
-            pipeline.finish(work)
+            pipeline.fold(work)
+            pipeline.merge_folded()
             return tiles
 
         async def in_stages(work: Work) -> int:
@@ -170,7 +171,7 @@ class Segmenter:
                 tiles = self._take_results(
                     work, await engine.batcher.submit(session, work.values, self._caller, full=full)
                 )
-            await engine.offload(pipeline.finish, work)
+            await engine.offload(pipeline.fold, work)
             return tiles
 
         def start(work: Work) -> asyncio.Future[int]:
@@ -188,6 +189,8 @@ class Segmenter:
                 if not running:
                     return total
                 total += await running.popleft()
+                if not side_by_side:
+                    await engine.offload(pipeline.merge_oldest)
         finally:
             for task in running:
                 if not task.cancel() and not task.cancelled():

@@ -42,11 +42,11 @@ class Sizing:
 
     @property
     def block_tiles(self) -> int:
-        """A batch, unless on a CPU the blending of so many tiles would not stay in the cache."""
+        """A batch, unless on a CPU the blending of so many tiles would take over half of the cache."""
         device, batch = self.session.devices[0], self.session.batch_sizes(self._tile_shape)[-1]
         if device.pads_batches or self.network.input.batch:
             return batch
-        return min(batch, max(device.batch_bytes // self._tile_bytes, 1))
+        return min(batch, max(device.batch_bytes // 2 // self._tile_bytes, 1))
 
     def lanes(self, in_flight: int) -> int:
         """How many blocks the network runs at once: one on each core, or one on the whole device."""
