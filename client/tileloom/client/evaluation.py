@@ -24,6 +24,7 @@ from tileloom.wire.settings import (
 
 Row = dict[str, Any]
 
+_IGNORED = '{"ignored": true}'
 _MESSAGE_ITEMS = 64
 _MESSAGE_BYTES = 2**21
 
@@ -125,8 +126,11 @@ class Exchange:
     def receive(self, response: evaluate_pb2.EvaluateResponse) -> None:
         if response.HasField("report"):
             self._report = response.report
-        for result in response.results.results:
-            position, row = int(result.id), json.loads(result.json) if result.json else {"ignored": True}
+        results = response.results.results
+        # Parsed as one list, the rows share the strings of their keys.
+        rows = json.loads(f"[{','.join(result.json or _IGNORED for result in results)}]")
+        for result, row in zip(results, rows, strict=True):
+            position = int(result.id)
             row = {"error": result.error.message} if result.HasField("error") else row
             if position in self._parts and position in self._rows:
                 self._wholes[position] = row
@@ -147,19 +151,22 @@ class Exchange:
             raise self.failure
         if self._report is None or len(self._rows) != len(self._described):
             raise TileloomError("the server ended the evaluation before it had answered everything")
-        rows = [self._described[position] | self._rows[position] for position in range(len(self._described))]
+        rows = [self._described[position] for position in range(len(self._described))]
+        wholes = {position: rows[position].copy() for position in self._wholes}
+        for position, row in enumerate(rows):
+            row |= self._rows.pop(position)
         pictures = [Thumbnail(rows[self._sent[p.index]], dict(p.panels), p.label) for p in self._report.pictures]
         items = [
-            self._whole(position, rows) if position in self._wholes else row
+            self._whole(position, wholes[position], rows) if position in self._wholes else row
             for position, row in enumerate(rows)
             if position in self._wholes or position not in self._parts
         ]
         return Report.of(json.loads(self._report.json), items, self._report.states, pictures)
 
-    def _whole(self, first: int, rows: list[Row]) -> Row:
+    def _whole(self, first: int, described: Row, rows: list[Row]) -> Row:
         """The row of an item that came in parts. If it failed, that names the first part that did."""
         name = self._parts[first]
-        row = self._described[first] | {"item": name} | self._wholes[first]
+        row = described | {"item": name} | self._wholes[first]
         causes = (rows[at] for at, whole in self._parts.items() if whole == name and "error" in rows[at])
         if "error" in row and (cause := next(causes, None)):
             row["error"] += f", first {cause['item']}: {cause['error']}"

@@ -107,6 +107,7 @@ def evaluate(
                 settings["on_item"] = large.collect
             report = reporting.run(client, info.name, data, task=info.task, **settings)
             report = large.finish(report) if large else report
+    del data  # In a large set the examples take as much memory as writing the report will.
     reporting.conclude(report)
 
 
@@ -155,4 +156,5 @@ def score(
     data = given.complete(data, "prediction", reporting, *predictions[:1])
     with target.connect(None) as client:
         report = reporting.run(client, None, data, task=data.task, labels=data.labels)
+    del data
     reporting.conclude(report)

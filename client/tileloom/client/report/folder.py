@@ -30,7 +30,7 @@ def write_report(
     from tileloom.client.report.page import render_page
     from tileloom.client.report.plots import draw_plots
 
-    plots, rows = draw_plots(data), item_rows(data)
+    plots = draw_plots(data)
     files = {f"{name}.png": image for name, image in plots.items()}
     files["report.json"] = (json.dumps(data, allow_nan=False) + "\n").encode()
     files["report.html"] = render_page(data, pictures, unscored, plots).encode(errors="replace")
@@ -41,7 +41,8 @@ def write_report(
         for name, content in files.items():
             stage(folder / name).write_bytes(content)
         with open_table(stage(folder / "per_item.csv")) as stream:
-            write_rows(stream, [rows[0] if rows else ["item"], *(row.values() for row in rows)])
+            write_rows(stream, [next(item_rows(data), ["item"])])
+            write_rows(stream, (row.values() for row in item_rows(data)))
     return folder / "report.html"
 
 

@@ -1,6 +1,6 @@
 """A report's tables as flat rows, for per_item.csv and for DataFrames."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tileloom.wire.errors import InvalidSettings, listing
@@ -11,19 +11,19 @@ if TYPE_CHECKING:
 Data = dict[str, Any]
 
 
-def item_rows(data: Data) -> list[Data]:
+def item_rows(data: Data) -> Iterator[Data]:
     """Every row has the same columns: the item's own, then its slices, then FIGURE_CLASS for each figure and class."""
     items = data["per_item"]
     own = [key for key in dict.fromkeys(key for row in items for key in row) if key not in ("slices", "classes")]
     present = {label: figures for row in items for label, figures in row.get("classes", {}).items()}
     names = dict.fromkeys(name for row in items for figures in row.get("classes", {}).values() for name in figures)
     cells = [(name, label) for name in names for label in data["labels"] if label in present]
-    return [
+    return (
         {key: row.get(key) for key in own}
         | {f"by_{key}" if key in own else key: value for key, value in row.get("slices", {}).items()}
         | {f"{name}_{label}": row["classes"].get(label, {}).get(name) for name, label in cells}
         for row in items
-    ]
+    )
 
 
 def _with_bounds(figures: Data, intervals: Data) -> Data:
@@ -54,12 +54,17 @@ def metric_rows(data: Data) -> list[Data]:
     ]
 
 
-REPORT_TABLES = {"items": item_rows, "classes": class_rows, "slices": slice_rows, "metrics": metric_rows}
+REPORT_TABLES: dict[str, Callable[[Data], Iterable[Data]]] = {
+    "items": item_rows,
+    "classes": class_rows,
+    "slices": slice_rows,
+    "metrics": metric_rows,
+}
 
 
-def to_dataframe(tables: Mapping[str, Callable[[Data], list[Data]]], name: str, data: Data) -> "pandas.DataFrame":
+def to_dataframe(tables: Mapping[str, Callable[[Data], Iterable[Data]]], name: str, data: Data) -> "pandas.DataFrame":
     import pandas
 
     if name not in tables:
         raise InvalidSettings(f"there is no table {name!r}; choose one of {listing(tables)}")
-    return pandas.DataFrame(tables[name](data))
+    return pandas.DataFrame(list(tables[name](data)))

@@ -37,7 +37,7 @@ _MOST_CONFUSED = 100
 _MOST_STORED_SCORES = 2**21
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ItemKey:
     index: int
     """The item's position among the examples."""

@@ -5,7 +5,9 @@ import csv
 import json
 import zipfile
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 _REPORT_KEYS = {"task", "count", "labels", "notes", "metrics", "intervals", "failed", "per_item", "seconds"}
 # The pages of version 0.1 have no generator tag, and are known by their style sheet.
@@ -16,7 +18,7 @@ _FASTEST_ZLIB = b"\x78\x01"
 def is_recognised(path: Path) -> bool:
     try:
         return any(test(path) for test in _TESTS.get(path.suffix.lower(), (_is_features, is_score_table)))
-    except (OSError, ValueError, csv.Error, zipfile.BadZipFile):
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, csv.Error, zipfile.BadZipFile):
         return False
 
 
@@ -50,28 +52,48 @@ def _is_probabilities(path: Path) -> bool:
     return bool(array.dtype == np.float32 and array.shape == (height, width, palette_bytes // 3))
 
 
+class _Outline(NamedTuple):
+    """What a report says of the table of its items."""
+
+    items: int
+    columns: frozenset[str]
+    endings: tuple[str, ...]
+
+
+@lru_cache(4)
+def _read_outline(path: Path, stamp: tuple[int, ...]) -> _Outline | None:
+    """A large report takes long to parse, and each file beside it asks again. `stamp` changes with the file."""
+    alike: dict[tuple[str, ...], dict[str, object]] = {}  # The first row with some keys stands for all that have them.
+    data = json.loads(
+        path.read_bytes(), object_hook=lambda row: alike.setdefault(tuple(row), row) if "item" in row else row
+    )
+    if not isinstance(data, dict) or not data.keys() >= _REPORT_KEYS:
+        return None
+    rows = data["per_item"]
+    first = rows[0] if rows else {"item": ""}
+    slices = (f"{by}{key}" for key in first.get("slices", ()) for by in ("", "by_"))
+    columns = frozenset(first).union(*rows, slices)
+    return _Outline(len(rows), columns, tuple(f"_{label}" for label in data["labels"]))
+
+
+def _outline(path: Path) -> _Outline | None:
+    status = path.stat()
+    return _read_outline(path, (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
+
+
 def _is_report(path: Path) -> bool:
-    data = json.loads(path.read_bytes())
-    return isinstance(data, dict) and data.keys() >= _REPORT_KEYS
+    return _outline(path) is not None
 
 
 def _is_item_table(path: Path) -> bool:
     """The rows of the report beside it, with no column added."""
-    report = path.with_name("report.json")
-    if path.name != "per_item.csv" or not _is_report(report):
+    if path.name != "per_item.csv" or not (report := _outline(path.with_name("report.json"))):
         return False
-    data = json.loads(report.read_bytes())
-    rows = data["per_item"]
     with path.open(encoding="utf-8", newline="") as stream:
-        header, *cells = list(csv.reader(stream)) or [[]]
-    first = rows[0] if rows else {"item": ""}
-    endings = tuple(f"_{label}" for label in data["labels"])
-    known = {
-        *first,
-        *(key for row in rows for key in row),
-        *(f"{by}{key}" for key in first.get("slices", ()) for by in ("", "by_")),
-    }
-    return len(cells) == len(rows) and bool(header) and all(name in known or name.endswith(endings) for name in header)
+        rows = csv.reader(stream)
+        header, count = next(rows, []), sum(1 for _ in rows)
+    known = all(name in report.columns or name.endswith(report.endings) for name in header)
+    return count == report.items and bool(header) and known
 
 
 def _is_item_states(path: Path) -> bool:

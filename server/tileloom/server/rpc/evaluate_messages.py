@@ -1,7 +1,8 @@
 """The messages of an Evaluate stream, to and from the server's own types."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from types import MappingProxyType
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tileloom.wire.errors import InvalidSettings, TileloomError
 from tileloom.wire.messages import optional
 from tileloom.wire.status import error_to_message
 
+_NO_SLICES: Mapping[str, str] = MappingProxyType({})
 _IMAGE_FIELDS = ("image", "prediction", "truth_mask", "region")
 
 
@@ -39,7 +41,7 @@ def _write_counts(message: evaluate_pb2.Counts, counts: Counts) -> None:
 
 
 def _read_example(index: int, message: evaluate_pb2.Example) -> Example:
-    key = ItemKey(index, message.group, dict(message.slices))
+    key = ItemKey(index, message.group, dict(message.slices) or _NO_SLICES)
     try:
         images = {name: read_image(getattr(message, name)) for name in _IMAGE_FIELDS if message.HasField(name)}
         counts = _read_counts(message.counts) if message.HasField("counts") else None
