@@ -1,8 +1,10 @@
 """Concurrency, driven by holding each batch at the device until the test lets it go."""
 
 import asyncio
+import gc
 import queue
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -154,9 +156,11 @@ def with_two_busy_cores(test):
     async def main():
         batcher, gate, started, ends = Batcher(Metrics(), [Device()], cores=2), Gate(4), queue.Queue(), {}
 
-        def submit(name, caller):
+        def submit(name, caller, held=None):
             ends[name] = threading.Event()
-            return batcher.submit_to_core(gate, lambda network: started.put(name) or ends[name].wait(30), 1, caller)
+            return batcher.submit_to_core(
+                gate, lambda _, held=held: started.put(name) or ends[name].wait(30), 1, caller
+            )
 
         async def after(name):
             ends[name].set()
@@ -183,6 +187,20 @@ async def test_callers_take_turns_at_a_free_core(submit, after):
     submit("gone", Caller()).cancel()
     submit("small", Caller())
     assert [await after(name) for name in ("a", "large 1", "small")] == ["large 1", "small", "large 2"]
+
+
+@with_two_busy_cores
+async def test_a_cancelled_job_lets_go_of_its_arrays_without_the_collector(submit, after):
+    array = np.zeros(1)
+    held = weakref.ref(array)
+    submit("gone", Caller(), array).cancel()
+    submit("next", Caller())
+    del array
+    gc.disable()
+    try:
+        assert await after("a") == "next" and held() is None
+    finally:
+        gc.enable()
 
 
 @with_two_busy_cores

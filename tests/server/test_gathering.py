@@ -8,7 +8,7 @@ import pytest
 from tileloom.client import AsyncClient, InvalidInput, ModelFailure, TileloomError
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling import gathering
-from tileloom.server.scheduling.admission import Admission
+from tileloom.server.scheduling.admission import Admission, reserve
 from tileloom.server.scheduling.gathering import Gatherer
 from toys import encode, noise
 
@@ -83,6 +83,20 @@ async def test_a_caller_that_leaves_is_not_worked_for_and_takes_no_other_along(d
     first.cancel()
     assert await asyncio.gather(*others) == [4, 6]
     assert doubler.groups == [[2, 3]]
+
+
+@with_eight_callers
+async def test_a_group_that_finds_no_memory_breaks_up_and_does_not_wait(doubler):
+    admission, work = doubler.gatherer._admission, doubler.work
+
+    async def reserving(items):
+        await reserve(1)
+        return await work(items)
+
+    doubler.work = reserving
+    await admission.admit(admission.total)
+    assert await doubler.run(*range(1, 7)) == list(range(2, 14, 2))
+    assert doubler.groups == [[item] for item in range(1, 7)]
 
 
 @pytest.mark.parametrize("method", ["classify", "features"])

@@ -1,8 +1,10 @@
 """When glibc gives freed memory back to the system. Other C libraries are left as they are."""
 
 import ctypes
+import sys
+from typing import Any
 
-_C = ctypes.CDLL(None)
+_C: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
 _IS_GLIBC = hasattr(_C, "gnu_get_libc_version")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _REUSED_BYTES = 2**24

@@ -148,7 +148,9 @@ class Tiler:
         if weight_sums is None:
             if len(self._weight_sums) >= _MOST_PATTERNS:
                 self._weight_sums.clear()
-            weight_sums = self._weight_sums[pattern] = sums[1]
+            # A copy, since one output of a run keeps the others alive.
+            (weight_sums,) = self._run(batch_kernels.take("float32"), sums[1], np.zeros(1, np.int64))
+            self._weight_sums[pattern] = weight_sums
         return [sums[0], weight_sums]
 
     def merge(self, block: Block, sums: Any | None) -> Iterator[tuple[Box, Any]]:

@@ -42,6 +42,8 @@ class Reservation:
 
     def __init__(self, admission: "Admission", ticket: float, live: bool) -> None:
         self.ticket, self.live = ticket, live
+        self.waits = True
+        """Otherwise it is refused whenever it would have to."""
         self.size = self.wanted = self.request = 0
         self.turn: asyncio.Future[None] | None = None
         self._admission, self._loop = admission, asyncio.get_running_loop()
@@ -154,6 +156,8 @@ class Admission:
         if not self.queue and self._fits(reservation):
             self._set_size(reservation, size)
             return
+        if not reservation.waits:
+            raise overloaded("memory")
         turn = reservation.turn = asyncio.get_running_loop().create_future()
         bisect.insort(self.queue, reservation, key=lambda waiter: waiter.ticket)
         try:

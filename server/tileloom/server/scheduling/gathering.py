@@ -74,7 +74,8 @@ class Gatherer:
         results: Sequence[Any] = [_ALONE] * len(waiting)
         try:
             if len(waiting) > 1:
-                with self._admission.open(), suppress(Exception):
+                with self._admission.open() as reservation, suppress(Exception):
+                    reservation.waits = False  # What it would wait for might be the memory of its own calls.
                     results = await work([items[future] for future in waiting])
         finally:
             for future, result in zip(waiting, results, strict=True):

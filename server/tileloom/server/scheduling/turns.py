@@ -52,6 +52,7 @@ def take_job(queue: Queue, live: bool) -> list[Share]:
             queue[caller] = jobs
         if not job.future.done():
             return [Share(job, 0, job.rows)]
+        job.inputs = None
         job.unpin()
     return []
 
