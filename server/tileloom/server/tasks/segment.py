@@ -1,12 +1,9 @@
 """Segmentation: an image of any size, through a model that takes tiles. Segment and Evaluate both run this."""
 
-import asyncio
 import itertools
 import math
 import time
-from collections import deque
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +14,10 @@ from tileloom.core.io.files import describe
 from tileloom.core.io.masks import Mask, read_mask
 from tileloom.core.model.kernels import Kernel
 from tileloom.core.model.manifest import build_manifest
-from tileloom.core.model.tensors import check_maps
 from tileloom.core.tiling.canvas import Canvas
 from tileloom.core.tiling.grid import count_tiles, plan_tiles
 from tileloom.core.tiling.kernels import Outputs
-from tileloom.core.tiling.pipeline import Pipeline, Work
+from tileloom.core.tiling.pipeline import Pipeline
 from tileloom.core.tiling.plans import format_shape, plan_tiling
 from tileloom.core.tiling.tiler import Network, Tiler
 from tileloom.core.transforms.inverse import Inverse
@@ -29,8 +25,8 @@ from tileloom.core.transforms.postprocess import clean_mask
 from tileloom.core.types import Array, Geometry, ImageData, Shape
 from tileloom.server.runtime.model import Model
 from tileloom.server.scheduling.batcher import Caller
-from tileloom.server.scheduling.batcher import Network as Run
 from tileloom.server.scheduling.engine import Engine
+from tileloom.server.tasks.blocks import BlockRunner
 from tileloom.server.tasks.memory import reply_bytes, working
 from tileloom.server.tasks.sizing import Sizing
 from tileloom.wire.settings import Tiling, check_count
@@ -128,7 +124,7 @@ class Segmenter:
                 lambda: self._lay_out(self._prepare(image, region), scores)
             )
             pipeline = Pipeline(tiler, canvas, prepared.wanted)
-            tiles = await self._run_blocks(pipeline, sizing, in_flight)
+            tiles = await BlockRunner(engine, self._model, self._caller, pipeline).run(sizing, in_flight)
             mask, found = await engine.offload(self._finish, canvas, prepared)
         return Segmented(mask, found, prepared.region, image.geometry, tiles, canvas.confidence)
 
@@ -154,53 +150,6 @@ class Segmenter:
         tiler = Tiler(run_kernel, self._network, image.pixels, sizing.grids, sizing.block_tiles, image.inverse)
         canvas = Canvas(run_kernel, image.inverse.covered_size, self._outputs, self.rule, scores)
         return image, sizing, tiler, canvas
-
-    async def _run_blocks(self, pipeline: Pipeline, sizing: Sizing, in_flight: int) -> int:
-        """Draw the whole canvas. Returns the number of tiles that were run."""
-        engine, session, full = self._engine, self._model.session, sizing.is_long
-
-        def on_one_core(work: Work, network: Run) -> int:
-            tiles = self._take_results(work, network(work.values)) if pipeline.cut(work) else 0
-            pipeline.fold(work)
-            pipeline.merge_folded()
-            return tiles
-
-        async def in_stages(work: Work) -> int:
-            tiles = 0
-            if await engine.offload(pipeline.cut, work):
-                tiles = self._take_results(
-                    work, await engine.batcher.submit(session, work.values, self._caller, full=full)
-                )
-            await engine.offload(pipeline.fold, work)
-            return tiles
-
-        def start(work: Work) -> asyncio.Future[int]:
-            if side_by_side:
-                return engine.batcher.submit_to_core(
-                    session, partial(on_one_core, work), work.block.count, self._caller
-                )
-            return asyncio.create_task(in_stages(work))
-
-        side_by_side, waiting, running = sizing.lanes(in_flight) > 1, pipeline.begin(), deque[asyncio.Future[int]]()
-        total = 0
-        try:
-            while True:
-                running.extend(map(start, itertools.islice(waiting, in_flight - len(running))))
-                if not running:
-                    return total
-                total += await running.popleft()
-                if not side_by_side:
-                    await engine.offload(pipeline.merge_oldest)
-        finally:
-            for task in running:
-                if not task.cancel() and not task.cancelled():
-                    task.exception()  # Or asyncio would log a failure that nobody looked at.
-
-    def _take_results(self, work: Work, results: Any) -> int:
-        manifest, work.values = self._model.manifest, results
-        check_maps(results.shape[1:], manifest.output, work.block.grid.input_tile[-manifest.input.axes :])
-        self._engine.metrics.tiles(self._model.name).inc(len(results))
-        return len(results)
 
     def _finish(self, canvas: Canvas, image: PreparedImage) -> tuple[Array, Array | None]:
         """The mask and the scores on the input's grid. Outside the region, or what was trimmed, the class is 0."""
