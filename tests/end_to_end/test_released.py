@@ -1,4 +1,4 @@
-"""What the first release stored, from the demo's generated pictures, still opens and gives the same figures."""
+"""What earlier releases stored, from the demo's generated pictures, still opens and gives the same figures."""
 
 import csv
 import json
@@ -18,6 +18,7 @@ TRUTH = ("--truth", "truth", "--region", "region", "--json")
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "stored"))
+    shutil.copytree(ROOT / "tests/fixtures/format-2", "format-2")
     return tmp_path / "stored"
 
 
@@ -29,9 +30,16 @@ def rows(path):
     return list(csv.reader(path.read_text().splitlines()))
 
 
-@pytest.mark.parametrize(("name", "tiling"), [("report", ()), ("report-whole", ("--tile", "whole", "--tta", "d4"))])
-def test_a_model_folder_gives_its_stored_report(cli, stored, name, tiling):
-    old, new = read_report(stored, name), cli("evaluate", "models/vessels", "images", *TRUTH, *tiling).json
+@pytest.mark.parametrize(
+    ("model", "name", "tiling"),
+    [
+        ("models/vessels", "report", ()),
+        ("models/vessels", "report-whole", ("--tile", "whole", "--tta", "d4")),
+        ("format-2/models/vessels", "format-2/report", ()),
+    ],
+)
+def test_a_model_folder_gives_its_stored_report(cli, stored, model, name, tiling):
+    old, new = read_report(stored, name), cli("evaluate", model, "images", *TRUTH, *tiling).json
     assert (new["model"]["version"], new["tiles"]) == (old["model"]["version"], old["tiles"])
     assert old.keys() <= new.keys()
     for before, after in ((old["metrics"], new["metrics"]), *zip(old["per_item"], new["per_item"], strict=True)):
@@ -65,3 +73,18 @@ def test_stored_reports_open_and_compare(cli, stored):
     before, after = (read_report(stored, name)["metrics"]["f1"] for name in ("report", "report-whole"))
     found = cli("compare", "report", "report-whole", "--json").json["metrics"]["f1"]
     assert (found["a"], found["b"], found["difference"]) == approx((before, after, after - before), **SAME)
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "metric"),
+    [
+        ("report", ("format-2/models/vessels", "images", *TRUTH), "f1"),
+        ("report-sides", ("models/disc-side", "images", "--truth", "sides.csv"), "accuracy"),
+    ],
+)
+def test_stored_item_states_compare_with_new_ones(cli, stored, name, command, metric):
+    cli("evaluate", *command, "--pictures", "0", "--out", "again")
+    found = cli("compare", f"format-2/{name}", "again", "--json").json["metrics"][metric]
+    figure = read_report(stored, f"format-2/{name}")["metrics"][metric]
+    assert (found["a"], found["b"]) == approx((figure, figure), **SAME)
+    assert found["p"] is not None, "without the items' states there would be no paired test"
