@@ -1,14 +1,16 @@
 """Slides and maps: in windows they give what the whole image gives in memory."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from processes import eventually, served
-from tileloom.client import Client, Example, InvalidSettings
+from tileloom.client import Client, Example, InvalidInput, InvalidSettings, LimitExceeded
 from tileloom.client.large.context import Context
 from tileloom.core.io.rasters.base import Box
 from tileloom.core.tiling.grid import plan_tiles
@@ -232,3 +234,37 @@ def test_a_slide_is_spread_over_replicas_and_outlives_one(models, tmp_path):
             eventually(lambda: both.models() and first.metric("requests_total") and second.metric("requests_total"))
             both.segment_large("identity", slide, tmp_path / "m.tif", window=256, tile=64, progress=kill)
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "m.tif"), noise(1000, 2000) > 127)
+
+
+def colours(png):
+    return {colour for _, colour in Image.open(io.BytesIO(png)).convert("RGB").getcolors(2**20)}
+
+
+def test_the_overview_shows_no_error_along_windows_and_the_worst_window_has_the_most_wrong_pixels(networks, tmp_path):
+    image, options = write_map(tmp_path / "scene.tif", noise(700, 1100, 3)), {"window": 512, "threshold": 0.0}
+    truth = np.ones((700, 1100), np.uint8)
+
+    def pictures():
+        example = Example(image, truth=write_map(tmp_path / "truth.tif", truth))
+        return networks.evaluate_large("pooled", [example], pictures=2, **options).pictures
+
+    overview = pictures()[0].panels
+    assert all(np.ptp(colour) < 8 and min(colour) > 190 for colour in colours(overview["errors"]))
+    assert all(min(colour) > 245 for colour in colours(overview["prediction"]))
+    truth[:150, :150] = truth[512:, 1024:] = 0
+    assert pictures()[1].row["item"].endswith("at x 0, y 0")
+
+
+def test_what_stops_a_map_is_named_with_a_cure_that_works(networks, tmp_path, monkeypatch):
+    degrees = {"crs": "EPSG:4326", "transform": rasterio.Affine(1e-4, 0, 10, 0, -1e-4, 50)}
+    image, out = write_map(tmp_path / "scene.tif", noise(1200, 1200, 3), **degrees), tmp_path / "mask.tif"
+    with pytest.raises(InvalidInput, match="not projected"):
+        networks.segment_large("pooled", image, out, mpp=20)
+    with pytest.raises(InvalidSettings, match="leave out --window"):
+        networks.segment_large("clahe", image, out, window=512)
+    make_model(tmp_path / "model", identity(), "segment", "gray,rescale", tile=64)
+    monkeypatch.setenv("TILELOOM_MAX_BYTES", "4000000")
+    with Client.local(tmp_path / "model") as client:
+        with pytest.raises(LimitExceeded, match="--window, such as 1024"):
+            client.segment_large("model", image, out)
+        assert client.segment_large("model", image, out, window=1024).size == (1200, 1200)

@@ -67,12 +67,14 @@ class Limits:
     """The bytes that the calls in flight are estimated to need."""
     idle: int = 60
     """The seconds that a stream may keep the server waiting."""
+    workers: int = 1
+    """No limit, but how many processes share `memory` and `calls`, which are then each one's part."""
 
     @classmethod
     def from_environment(cls, **given: int | None) -> "Limits":
         """The limits given, else those in the environment, else the defaults."""
         chosen = {}
-        for field in fields(cls):
+        for field in (field for field in fields(cls) if field.name != "workers"):
             variable = f"TILELOOM_MAX_{field.name.upper()}"
             text = str(given.get(field.name) or os.environ.get(variable) or field.default)
             chosen[field.name] = _whole_number(variable, text)
@@ -83,7 +85,8 @@ class Limits:
             raise self.exceeded(name, f"{what} comes to {amount:,} {name}")
 
     def exceeded(self, name: str, cause: str) -> LimitExceeded:
+        shared = f" for each of {self.workers} workers" if name == "memory" and self.workers > 1 else ""
         return LimitExceeded(
-            f"{cause}, past the limit of {getattr(self, name):,}; raise it with "
+            f"{cause}, past the limit of {getattr(self, name):,}{shared}; raise it with "
             f"`tileloom serve --max-{name}` or TILELOOM_MAX_{name.upper()}"
         )

@@ -153,7 +153,7 @@ def serve_workers(settings: ServerSettings, count: int, log_level: str = "info")
     if settings.listen.startswith("unix:") or count > limits.calls:
         raise InvalidSettings("--workers needs a HOST:PORT to listen on, and --max-calls of at least one for each")
     set_threads(max(count_cores() // count, 1))
-    share = replace(limits, memory=limits.memory // count, calls=limits.calls // count)
+    share = replace(limits, memory=limits.memory // count, calls=limits.calls // count, workers=count)
     signals: list[int] = []
     probes, started = Probes(), False
     for number in (signal.SIGINT, signal.SIGTERM):

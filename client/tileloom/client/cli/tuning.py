@@ -102,7 +102,7 @@ def _describe(check: Confirmation, metric: str, loss: float, images: int) -> str
     interval = " ({:+.5f} to {:+.5f})".format(*check.interval) if check.interval else ""
     verdict = {
         "confirmed": "which is within the loss",
-        "unsettled": "which does not rule out a larger loss; a larger --sample may",
+        "unsettled": "which is unsettled: it does not rule out a larger loss; a larger --sample may",
         "rejected": "which is past the loss, so it is not chosen",
     }[check.verdict(loss)]
     change = f"changes {metric} by {check.difference:+.5f}{interval}"

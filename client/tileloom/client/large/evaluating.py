@@ -48,6 +48,12 @@ class _Window:
     outer: Box
 
 
+def _inside(core: slice, length: int, pixels: int) -> tuple[int, int]:
+    """The first and the end of a thumbnail's pixels that show the core and none of its context. At least one."""
+    first = min(-(-core.start * pixels // length), pixels - 1)
+    return first, max(core.stop * pixels // length, first + 1)
+
+
 class LargeEvaluation:
     """Replaces each slide or map among some examples by its windows. Only one is open at any time."""
 
@@ -162,16 +168,12 @@ class LargeEvaluation:
         top, bottom = (round(edge * rows / height) for edge in (core.top, core.bottom))
         for name in {"truth", "prediction", "errors"} & row["panels"].keys() if right > left and bottom > top else ():
             panel = Image.open(io.BytesIO(row["panels"][name])).convert("RGB")
-            across, down = panel.width / outer.size[1], panel.height / outer.size[0]
-            within_rows, within_columns = core.within(outer)
-            area = (within_columns.start * across, within_rows.start * down)
-            ends = min(within_columns.stop * across, panel.width), min(within_rows.stop * down, panel.height)
+            ys, xs = map(_inside, core.within(outer), outer.size, panel.size[::-1])
             panels = self._overviews.setdefault(window.whole, {})
             if name not in panels:
                 panels[name] = Image.new("RGB", (columns, rows), _NOT_SCORED)
-            panels[name].paste(
-                panel.resize((right - left, bottom - top), Image.Resampling.BOX, (*area, *ends)), (left, top)
-            )
+            cropped = panel.crop((xs[0], ys[0], xs[1], ys[1]))
+            panels[name].paste(cropped.resize((right - left, bottom - top), Image.Resampling.BOX), (left, top))
 
     def finish(self, report: Report) -> Report:
         """Put an overview of each of the worst slides before the worst windows."""

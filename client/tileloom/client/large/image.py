@@ -35,6 +35,11 @@ def _factors(raster: Raster, settings: WindowSettings, info: ModelInfo) -> tuple
     wanted = settings.mpp or (info.mpp if raster.unit == "um" or not raster.georeference else None)
     if settings.downsample or not wanted:
         return (settings.downsample or 1,) * 2
+    if not raster.spacing and raster.georeference and raster.georeference.crs:
+        raise InvalidInput(
+            f"the map is not projected, so its pixels have no one size in metres to bring to {wanted:g}; "
+            "reproject it, as with `gdalwarp -t_srs`, or choose a scale with --downsample"
+        )
     if not raster.spacing:
         raise InvalidInput(
             f"the file does not state the size of its pixels, so it cannot be brought to {wanted:g}; "
@@ -104,8 +109,10 @@ class LargeImage:
             context = plan_context(info, tiling)
             steps = tuple(window_steps(info.preprocess, info.input_shape[-1], raster.full_scale, self._blocks))
         except InvalidSettings as error:
-            if self.settings.window or pixels > self._limits.pixels:
+            if pixels > self._limits.pixels:
                 raise InvalidSettings(f"{self.path}: {error}") from None
+            if self.settings.window:
+                raise InvalidSettings(f"{self.path}: {error}; leave out --window to send it whole") from None
             return whole
         if not self.settings.window:
             fewest = [math.ceil(length / side) for length in self.size]

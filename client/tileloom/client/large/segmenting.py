@@ -21,7 +21,7 @@ from tileloom.core.io import render
 from tileloom.core.io.rasters.base import Box
 from tileloom.core.io.rasters.pyramid import TILE, Place, Pyramid, cut_tiles, level_sizes
 from tileloom.core.types import Array, Geometry
-from tileloom.wire.errors import InvalidSettings, Unavailable
+from tileloom.wire.errors import InvalidSettings, LimitExceeded, Unavailable
 from tileloom.wire.settings import Tiling
 
 if TYPE_CHECKING:
@@ -125,9 +125,12 @@ class _Windows:
             return 0, {}
         pixels, region = window[0], None if window[1] is None else as_bitmap(window[1])
         del window
-        result = self._client.segment(
-            self._info.name, pixels, region=region, probabilities=bool(scores), **self._options
-        )
+        try:
+            result = self._client.segment(
+                self._info.name, pixels, region=region, probabilities=bool(scores), **self._options
+            )
+        except LimitExceeded as error:
+            raise LimitExceeded(f"{error}. A smaller --window, such as 1024, also asks less of it") from None
         if result.version != self._info.version:
             raise Unavailable(f"the model changed from version {self._info.version} during the run; run it again")
         if scores and result.probabilities is not None:

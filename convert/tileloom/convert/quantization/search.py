@@ -71,8 +71,10 @@ def quantize(
     if len(images) < (fewest := 2 if manifest.segments else _FEWEST_IMAGES):
         raise InvalidSettings(f"calibrating and checking this model needs at least {fewest} images; got {len(images)}")
     original = onnx.load(stored.path)
-    if is_quantized(original.graph) or manifest.output.kind == "similarities":
-        raise InvalidSettings(f"{stored.name} is quantised already, or has a threshold that was set on float features")
+    if is_quantized(original.graph):
+        raise InvalidSettings(f"{stored.name} is quantised already")
+    if manifest.output.kind == "similarities":
+        raise InvalidSettings(f"{stored.name} has a threshold that was set on float features, which int8 would move")
     order = np.random.default_rng(0).permutation(len(images))[:_MOST_IMAGES]
     calibrating, held_out = (
         _batches(take_inputs([images[index] for index in half], manifest), manifest)

@@ -41,10 +41,14 @@ def _mask_png(ids: Array, colours: Array, scored: Array | None, size: tuple[int,
     """Pixels that are not scored are hatched, so that they look like no class."""
     image = Image.fromarray(np.ascontiguousarray(ids))
     image.putpalette(np.asarray(colours, np.uint8).tobytes())
+    image = image.convert("RGB")
+    if scored is not None:  # Pillow weighs by alpha, so what is not scored does not tint its neighbours.
+        image.putalpha(Image.fromarray(scored * np.uint8(255)))
     # Averaging keeps thin lines that picking pixels would lose.
-    pixels = np.array(image.convert("RGB").resize(size, Image.Resampling.BOX))
+    small = np.asarray(image.resize(size, Image.Resampling.BOX))
+    pixels = small[..., :3].copy()
     if scored is not None:
-        rows, columns = np.nonzero(np.asarray(Image.fromarray(~scored).resize(size, Image.Resampling.NEAREST)))
+        rows, columns = np.nonzero(small[..., 3] < 128)
         pixels[rows, columns] = _HATCH[(rows + columns) // 5 % 2]
     buffer = io.BytesIO()
     Image.fromarray(pixels).quantize(256, Image.Quantize.FASTOCTREE).save(buffer, "PNG")

@@ -85,6 +85,11 @@ class MaskMetrics:
         shown = (2, 0) if classes.multilabel else (len(classes), classes.background or 0)
         return draw_panels(layers, *shown, masks.geometry, side)
 
-    def quality(self, state: State) -> float:
-        """For ranking the items: the mean Dice of the foreground."""
+    def quality(self, state: State, is_part: bool = False) -> float:
+        """For ranking the items: the mean Dice of the foreground.
+
+        A part ranks by its wrong pixels, since a sliver with next to nothing in it would have the lowest Dice.
+        """
+        if is_part:
+            return 1 / (1 + float(self.overlap.counts(state[Overlap.name])[:, 1:3].sum()))
         return float(mean_defined(self.overlap.compute(state[Overlap.name])["f1"], self.classes.foreground))

@@ -151,7 +151,9 @@ class Admission:
 
     async def acquire(self, reservation: Reservation, size: int) -> None:
         if size > self.total:
-            raise self.limits.exceeded("memory", f"the call needs about {size:,} bytes of memory")
+            # What the work needs is known only once the request has been read.
+            needs = "the call needs about" if size > reservation.request > 0 else "the request alone needs"
+            raise self.limits.exceeded("memory", f"{needs} {size:,} bytes of memory")
         reservation.wanted = size
         if not self.queue and self._fits(reservation):
             self._set_size(reservation, size)

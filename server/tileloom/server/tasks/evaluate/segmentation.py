@@ -102,7 +102,7 @@ class SegmentationEvaluation:
 
     def _count(self, example: Example, masks: MaskPair, tiles: int = 0) -> ItemState:
         state = ItemState(example.without_payload(), self._metrics.update(masks, tiles))
-        state.quality = self._metrics.quality(state.values)
+        state.quality = self._metrics.quality(state.values, bool(example.part_of))
         # Masks are too large to keep until the end, so whatever is among the worst so far is drawn now.
         shown = self._gallery.wants(state.quality, example.key.index)
         previewed = example.part_of and self._settings.pictures
