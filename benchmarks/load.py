@@ -105,7 +105,7 @@ def timeouts(address):
 
 def slow_readers(address):
     """Twenty callers that read 32 MB of probabilities slowly"""
-    request = segment("light", png(2000), probabilities=True).request.SerializeToString()
+    request = segment("light", png(2000), probabilities=True).request
 
     return together(20, lambda: read_slowly(address, request, 3))
 
@@ -121,7 +121,7 @@ def uploads(address, sizes=((8, 100_000_000), (2, 300_000_000))):
     """Eight uploads of 100 MB and two of 300 MB, from a client that states no size"""
     outcomes = []
     for count, size in sizes:
-        request = segment("light", bytes(size)).request.SerializeToString()
+        request = segment("light", bytes(size)).request
         with raw_channel(address) as channel:
             outcomes += together(count, lambda request=request, channel=channel: channel.unary_unary(SEGMENT)(request))
     return outcomes

@@ -138,7 +138,7 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
 
 def test_the_event_loop_runs_a_batch_itself_only_while_its_kind_is_quick(monkeypatch):
     async def main():
-        batcher, gate, threads = Batcher(Metrics(), [Device()]), Gate(4), []
+        batcher, gate, threads = Batcher(Metrics(), [Device()], is_quiet=lambda: True), Gate(4), []
         gate.run = lambda batch, *_: threads.append(threading.current_thread().name) or batch * 2
         for limit, rows in ((1000, 1), (1000, 1), (1000, 2), (0, 2), (0, 2)):
             monkeypatch.setattr("tileloom.server.scheduling.batcher._QUICK_SECONDS", limit)

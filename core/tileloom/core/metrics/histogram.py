@@ -23,10 +23,13 @@ _CHUNK = 2**22
 
 def to_keys(scores: Array) -> Array:
     """31-bit whole numbers in the order of float32 scores within 0..1."""
-    near = np.minimum(scores, 1 - scores)
-    bits = np.abs(near, out=near).view(np.uint32)
+    near = 1 - scores
+    bits = np.abs(np.minimum(scores, near, out=near), out=near).view(np.uint32)
     # Multiplying is several times faster than np.where on scores in no order.
-    keys: Array = bits + (scores > 0.5) * (_ONE - 2 * bits)
+    keys: Array = bits << 1
+    np.subtract(_ONE, keys, out=keys)
+    keys *= scores > 0.5
+    keys += bits
     return keys
 
 
@@ -59,7 +62,8 @@ class Histogram:
         if len(scores) > _CHUNK:
             half = len(scores) // 2
             return merge([cls.of(scores[:half], truth[:half], bins), cls.of(scores[half:], truth[half:], bins)], bins)
-        packed = to_keys(scores) << 1
+        packed = to_keys(scores)
+        packed <<= 1
         packed |= truth
         packed.sort()
         keys = packed >> 1
@@ -105,6 +109,6 @@ def merge(parts: Sequence[Histogram], bins: int = FINE) -> Histogram:
         values: Array = np.concatenate([getattr(part, field) for part in parts])[order]
         return values
 
-    high = np.maximum.accumulate(ordered("high")).take(ends - 1)
+    high = (np.maximum.accumulate(ordered("high")) if len(parts) > 1 else parts[0].high).take(ends - 1)
     negatives, positives = (_sum_bins(ordered(field), ends) for field in ("negatives", "positives"))
     return Histogram(low.take(starts), high, negatives, positives, dropped)

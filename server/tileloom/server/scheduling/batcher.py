@@ -22,7 +22,7 @@ R = TypeVar("R")
 _BACKGROUND_SHARE = 0.2
 """Of a device's time, for evaluations, while live calls would take it all."""
 _QUICK_SECONDS = 0.0004
-"""To hand a batch to the device's thread and back takes about as long, so on a CPU the event loop runs it itself."""
+"""To hand a batch to the device's thread and back takes about as long, so a quiet event loop runs it itself."""
 _IDLE_SECONDS = 1
 """A device that has had no work for so long hands its spare memory back."""
 
@@ -51,8 +51,11 @@ class Batcher:
     device's own thread runs a batch.
     """
 
-    def __init__(self, metrics: Metrics, devices: Sequence[Device], cores: int = 1) -> None:
-        self._metrics, self._devices = metrics, devices
+    def __init__(
+        self, metrics: Metrics, devices: Sequence[Device], cores: int = 1, is_quiet: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`is_quiet` says that the server has no more than one call."""
+        self._metrics, self._devices, self._is_quiet = metrics, devices, is_quiet
         self._queues: dict[_Kind | None, Queue] = {}
         lock = threading.RLock()
         self._changed, self._core_wanted = threading.Condition(lock), threading.Condition(lock)
@@ -83,7 +86,7 @@ class Batcher:
         job = Job(inputs, len(inputs), asyncio.get_running_loop().create_future(), pin(), full)
         device = inputs.device if isinstance(inputs, DeviceArray) else None
         kind = _Kind(session, route, inputs.shape[1:], inputs.dtype, device)
-        if self._last_quick == (kind, job.rows) and not self._queues:
+        if self._last_quick == (kind, job.rows) and not self._queues and self._is_quiet():
             self._run(kind, [Share(job, 0, job.rows)], 0, _deliver)
             return job.future
         with self._changed:

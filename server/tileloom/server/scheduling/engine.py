@@ -29,7 +29,7 @@ class Engine:
         self.limits = limits
         self.cores = count_cores()
         self.metrics = metrics
-        self.batcher = Batcher(metrics, devices, self.cores)
+        self.batcher = Batcher(metrics, devices, self.cores, is_quiet=lambda: self.calls.used <= 1)
         self.admission = Admission(limits)
         self.gatherer = Gatherer(self.admission)
         self._loop_turn = asyncio.Lock()
