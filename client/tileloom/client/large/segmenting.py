@@ -131,6 +131,7 @@ class _Windows:
             )
         except LimitExceeded as error:
             raise LimitExceeded(f"{error}. A smaller --window, such as 1024, also asks less of it") from None
+        del pixels, region  # Decoding the mask takes as much memory.
         if result.version != self._info.version:
             raise Unavailable(f"the model changed from version {self._info.version} during the run; run it again")
         if scores and result.probabilities is not None:

@@ -12,6 +12,8 @@ _MOST_BLOCKS_IN_FLIGHT = 8
 """Where blocks take turns on the whole device. More would only wait."""
 _LEAST_BLOCKS_A_CORE = 4
 """With fewer, cores that each run their own blocks would too often wait for the last."""
+_PLENTY_OF_TILES = 32
+"""Past so many, a block takes only half of the cache, since more tiles add more memory than speed."""
 _BATCHES_OF_MEMORY = 24
 """The blocks in work take at most as much memory as so many full batches."""
 
@@ -42,11 +44,12 @@ class Sizing:
 
     @property
     def block_tiles(self) -> int:
-        """A batch, unless on a CPU the blending of so many tiles would take over half of the cache."""
+        """A batch, unless on a CPU the blending of so many tiles would not stay in the cache."""
         device, batch = self.session.devices[0], self.session.batch_sizes(self._tile_shape)[-1]
         if device.pads_batches or self.network.input.batch:
             return batch
-        return min(batch, max(device.batch_bytes // 2 // self._tile_bytes, 1))
+        fitting = max(device.batch_bytes // self._tile_bytes, 1)
+        return min(batch, fitting, max(fitting // 2, _PLENTY_OF_TILES))
 
     def lanes(self, in_flight: int) -> int:
         """How many blocks the network runs at once: one on each core, or one on the whole device."""
