@@ -28,34 +28,35 @@ def in_memory_rate(client, model, slide, side):
 
 
 def slide_rate(run, side=8192, rounds=3):
-    """Megapixels a second in windows, file to file, beside one call for a quarter of the pixels; medians, in turns"""
+    """a 1x1 convolution, which shows all that windows cost, beside one call for a quarter of the pixels"""
     small, large = write_slide(run.scratch / "small.tif", side), write_slide(run.scratch / "large.tif", 2 * side)
-    for name, widths in (("a 1x1 convolution", ()), ("two 3x3 convolutions of 16 channels", (16, 16))):
-        model, rates = run.network(f"slide-{len(widths)}", "segment", 256, widths, 2), []
-        with Client.local(model, device=run.device) as client:
-            client.segment(model.name, np.zeros((1024, 1024, 3), np.uint8), **TILING)
-            for _ in range(rounds):
-                seconds, _ = timed(client.segment_large, model.name, large, run.scratch / "mask.tif", **TILING)
-                rates.append((in_memory_rate(client, model, small, side), (2 * side) ** 2 / 1e6 / seconds))
-        whole, windows = np.median(rates, axis=0)
-        show(f"{name}, in memory", whole, "Mpx/s")
-        show(f"{name}, in windows", windows, "Mpx/s", in_memory=windows / whole)
+    model, rates = run.network("free", "segment", 256, (), 2), []
+    with Client.local(model, device=run.device) as client:
+        client.segment(model.name, np.zeros((1024, 1024, 3), np.uint8), **TILING)
+        for _ in range(rounds):
+            seconds, _ = timed(client.segment_large, model.name, large, run.scratch / "mask.tif", **TILING)
+            rates.append((in_memory_rate(client, model, small, side), (2 * side) ** 2 / 1e6 / seconds))
+    whole, windows = np.median(rates, axis=0)
+    show("in memory", whole, "Mpx/s")
+    show("in windows, file to file", windows, "Mpx/s", in_memory=windows / whole)
 
 
 def slide_memory(run, sides=(15_811, 50_000), small_side=8192):
-    """`segment` on 2.5 gigapixels and on a tenth of that, with the server in the same process"""
-    model, peaks = run.network("slide", "segment", 256, (), 2), []
+    """`segment` with two 3x3 convolutions on 2.5 gigapixels and on a tenth, with the server in the same process"""
+    model, peaks = run.network("slide", "segment", 256, (16, 16), 2), []
     small = write_slide(run.scratch / "small.tif", small_side)
 
     def in_memory():
         with Client.local(model, device=run.device) as client:
-            return [in_memory_rate(client, model, small, small_side) for _ in range(4)][1:]
+            client.segment(model.name, np.zeros((1024, 1024, 3), np.uint8), **TILING)
+            return [in_memory_rate(client, model, small, small_side) for _ in range(2)]
 
+    after = in_memory()
     for side in sides:
-        slide, before = write_slide(run.scratch / "slide.tif", side), in_memory()
+        slide = write_slide(run.scratch / "slide.tif", side)
         options = ("--stride", TILING["stride"], "--out", run.scratch / "masks", "--device", run.device)
         seconds, peak = command("segment", model, slide, *options)
         peaks.append(peak)
-        rate, whole = side**2 / 1e6 / seconds, np.median(before + in_memory())
+        before, after, rate = after, in_memory(), side**2 / 1e6 / seconds
         show(f"{side:,} x {side:,}: peak memory", peak, "MB", the_smaller=peak / peaks[0])
-        show(f"{side:,} x {side:,}: rate", rate, "Mpx/s", in_memory=rate / whole)
+        show(f"{side:,} x {side:,}: rate", rate, "Mpx/s", in_memory=rate / np.median(before + after))

@@ -17,6 +17,7 @@ from tileloom.client.journal import Journal, file_key, open_journal
 from tileloom.client.large.image import LargeImage, WindowPlan, as_bitmap
 from tileloom.client.large.settings import whole_mask_option
 from tileloom.client.results import ModelInfo
+from tileloom.core.heap import trim_heap
 from tileloom.core.io import render
 from tileloom.core.io.rasters.base import Box
 from tileloom.core.io.rasters.pyramid import TILE, Place, Pyramid, cut_tiles, level_sizes
@@ -183,6 +184,7 @@ def segment_windows(
                 journal.put(_key(place), data)
             journal.put(b"%d" % number, b"%d" % tiles)
             done[number] = tiles
+            trim_heap()  # Or what each thread has freed would add up over a long run.
             if progress:
                 progress(len(done), total)
         shape = (*image.size, len(info.labels)) if multilabel else image.size
