@@ -4,9 +4,11 @@ import ctypes
 import sys
 from typing import Any
 
+from tileloom.core.limits import count_cores
+
 _C: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
 _IS_GLIBC = hasattr(_C, "gnu_get_libc_version")
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _REUSED_BYTES = 2**24
 
 
@@ -19,6 +21,9 @@ def reuse_buffers() -> None:
     if _IS_GLIBC:
         _C.mallopt(_MMAP_THRESHOLD, _REUSED_BYTES)
         _C.mallopt(_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
+        _C.mallopt(
+            _ARENA_MAX, count_cores()
+        )  # Each arena keeps spare memory, and by default there are eight to a core.
 
 
 def trim_heap() -> None:
