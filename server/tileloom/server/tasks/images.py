@@ -180,6 +180,6 @@ async def _prepare(
     engine.metrics.stage_seconds(model.name, "decode").observe(seconds)
     good = [image for image in prepared if not isinstance(image, TileloomError)]
     errors = [image if isinstance(image, TileloomError) else None for image in prepared]
-    return errors, await engine.compute(
-        sum(image.nbytes for image in good) > _LIGHT_BYTES, np.array, good
-    ) if good else None
+    if not good:
+        return errors, None
+    return errors, await engine.compute(len(good) * good[0].nbytes > _LIGHT_BYTES, np.array, good)
