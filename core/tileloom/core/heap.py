@@ -21,9 +21,8 @@ def reuse_buffers() -> None:
     if _IS_GLIBC:
         _C.mallopt(_MMAP_THRESHOLD, _REUSED_BYTES)
         _C.mallopt(_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
-        _C.mallopt(
-            _ARENA_MAX, count_cores()
-        )  # Each arena keeps spare memory, and by default there are eight to a core.
+        # Each arena keeps spare memory, and by default there are eight to a core.
+        _C.mallopt(_ARENA_MAX, count_cores())
 
 
 def trim_heap() -> None:

@@ -45,8 +45,8 @@ def array_bytes(dtype_name: str, shape: tuple[int, ...]) -> int:
     return math.prod(shape) * dtype.itemsize
 
 
-def array_from_message(message: types_pb2.Array) -> NDArray[Any]:
-    return array_from_bytes(message.dtype, tuple(message.shape), message.data)
+def array_from_message(message: types_pb2.Array, data: memoryview | None = None) -> NDArray[Any]:
+    return array_from_bytes(message.dtype, tuple(message.shape), data or message.data)
 
 
 def array_from_bytes(dtype_name: str, shape: tuple[int, ...], data: bytes | memoryview) -> NDArray[Any]:
@@ -95,7 +95,7 @@ def image_from_message(message: types_pb2.Image, data: memoryview | None = None)
         return message.file
     if source == "channels":
         return tuple(map(image_from_message, message.channels.images))
-    array = array_from_bytes(message.array.dtype, tuple(message.array.shape), data or message.array.data)
+    array = array_from_message(message.array, data)
     black_level = message.black_level if message.HasField("black_level") else None
     if message.HasField("geometry"):
         return SpatialImage(array, geometry_from_message(message.geometry), black_level)

@@ -30,7 +30,7 @@ def write_report(
     from tileloom.client.report.page import render_page
     from tileloom.client.report.plots import draw_plots
 
-    plots = draw_plots(data)
+    plots, rows = draw_plots(data), item_rows(data)
     files = {f"{name}.png": image for name, image in plots.items()}
     files["report.json"] = (json.dumps(data, allow_nan=False) + "\n").encode()
     files["report.html"] = render_page(data, pictures, unscored, plots).encode(errors="replace")
@@ -41,8 +41,9 @@ def write_report(
         for name, content in files.items():
             stage(folder / name).write_bytes(content)
         with open_table(stage(folder / "per_item.csv")) as stream:
-            write_rows(stream, [next(item_rows(data), ["item"])])
-            write_rows(stream, (row.values() for row in item_rows(data)))
+            first = next(rows, None)
+            write_rows(stream, [["item"]] if first is None else [first, first.values()])
+            write_rows(stream, (row.values() for row in rows))
     return folder / "report.html"
 
 

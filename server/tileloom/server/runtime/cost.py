@@ -1,11 +1,11 @@
 """What a network costs to run, worked out from its graph. No timing is taken, so every machine decides alike."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
 import onnxruntime
+from onnx.helper import make_tensor_value_info
 
 from tileloom.core.model.graphs import needs
 from tileloom.server.runtime.device import CPU, FATAL_ONLY
@@ -29,10 +29,6 @@ class Cost:
     """Whether blocks of channels pay. For a 1x1 convolution of a few channels they are mostly padding."""
 
 
-def _declare(name: str, element_type: int, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    return onnx.helper.make_tensor_value_info(name, element_type, shape)
-
-
 def _infer_shapes(model: onnx.ModelProto, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     """The shapes that onnxruntime can infer for this input, with nothing run. The model loses its weights.
 
@@ -41,10 +37,10 @@ def _infer_shapes(model: onnx.ModelProto, shape: tuple[int, ...]) -> dict[str, t
     graph = model.graph
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     source = next(value for value in graph.input if value.name not in shapes)
-    inputs = [_declare(source.name, source.type.tensor_type.elem_type, shape)]
+    inputs = [make_tensor_value_info(source.name, source.type.tensor_type.elem_type, shape)]
     for index, tensor in reversed(list(enumerate(graph.initializer))):
         if math.prod(tensor.dims) > _LARGEST_SHAPE_CONSTANT or tensor.external_data:
-            inputs.append(_declare(tensor.name, tensor.data_type, tensor.dims))
+            inputs.append(make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
             del graph.initializer[index]
     shapes[source.name], model.ir_version = shape, max(model.ir_version, _WEIGHTS_ARE_NOT_INPUTS)
     del graph.input[:], graph.value_info[:], graph.output[:]

@@ -63,9 +63,10 @@ async def run_images(
 ) -> list[Outcome]:
     """Each image's raw output or its features, or its error. Only a few chunks are decoded at any time."""
     shape = (*model.size, model.manifest.input.channels)
-    opened, needs = await _open(engine, model, images)
-    thumbnails = max(needs, default=0) <= _THUMBNAIL_BYTES and math.prod(model.size) <= _THUMBNAIL_PIXELS
-    thumbnails, route = thumbnails and all(map(_is_small, images)), Route(True, features)
+    small = all(map(_is_small, images))
+    opened, needs = await _open(engine, model, images, small)
+    thumbnails = small and max(needs, default=0) <= _THUMBNAIL_BYTES and math.prod(model.size) <= _THUMBNAIL_PIXELS
+    route = Route(True, features)
 
     def cost(chunk: int, workers: int) -> int:
         rows = min(len(images), workers * chunk)
@@ -147,7 +148,7 @@ def _open_one(limits: Limits, image: ImageData | LazyImage) -> LazyImage:
     return image if isinstance(image, LazyImage) else LazyImage(image, limits)
 
 
-async def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[list[_Opened], list[int]]:
+async def _open(engine: Engine, model: Model, images: Sequence[Item], small: bool) -> tuple[list[_Opened], list[int]]:
     """Read the headers, and refuse what is past the limits. Also gives the bytes that decoding takes, most first."""
     limits, needs = engine.limits, []
 
@@ -160,7 +161,7 @@ async def _open(engine: Engine, model: Model, images: Sequence[Item]) -> tuple[l
         needs.append(need)
         return image
 
-    return await _each(engine, all(map(_is_small, images)), open_image, list(images)), sorted(needs, reverse=True)
+    return await _each(engine, small, open_image, list(images)), sorted(needs, reverse=True)
 
 
 async def _prepare(
