@@ -5,6 +5,7 @@ import gc
 import queue
 import threading
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -136,18 +137,36 @@ def test_three_callers_share_batches_and_do_not_disturb_each_other(client, addre
     np.testing.assert_array_equal(together.probabilities, alone.probabilities)
 
 
-def test_the_event_loop_runs_a_batch_itself_only_while_its_kind_is_quick(monkeypatch):
+@pytest.mark.parametrize(
+    ("cores", "quiet", "steps"),
+    [
+        # Each step: the rows, the milliseconds that they take, and whether the event loop should run them.
+        (2, True, [(1, 0.1, False), (1, 0.1, True), (2, 0.3, True), (4, 0.3, False), (1, 9, True), (1, 0.1, False)]),
+        (2, True, [(16, 1, False), (1, 1, False)]),  # One row may be padded to sixteen.
+        (2, True, [(16, 0.01, False), (17, 0.01, False)]),  # More than a batch.
+        (2, False, [(8, 0.1, False), (8, 0.1, False), (1, 0.1, False)]),
+        (1, False, [(8, 1, False), (12, 1.5, True), (7, 1, False), (16, 2.3, False), (16, 1, False), (16, 1, True)]),
+    ],
+)
+def test_the_event_loop_runs_a_batch_itself_only_if_the_last_shows_it_to_be_quick(monkeypatch, cores, quiet, steps):
+    clock, on_loop = [0.0], []
+
+    def run(batch, *_):
+        on_loop.append(threading.current_thread() is threading.main_thread())
+        clock[0] += steps[len(on_loop) - 1][1] / 1000 if len(on_loop) <= len(steps) else 0
+        return batch * 2
+
     async def main():
-        batcher, gate, threads = Batcher(Metrics(), [Device()], is_quiet=lambda: True), Gate(4), []
-        gate.run = lambda batch, *_: threads.append(threading.current_thread().name) or batch * 2
-        for limit, rows in ((1000, 1), (1000, 1), (1000, 2), (0, 2), (0, 2)):
-            monkeypatch.setattr("tileloom.server.scheduling.batcher._QUICK_SECONDS", limit)
+        batcher, gate = Batcher(Metrics(), [Device()], cores, is_quiet=lambda: quiet), Gate(16)
+        gate.run = run
+        for rows, _, _ in steps:
             assert (await batcher.submit(gate, np.ones(rows), Caller())).tolist() == [2] * rows
         batcher.close()
-        return [name == "device-0" for name in threads]
 
+    monkeypatch.setattr("tileloom.server.scheduling.batcher.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr("tileloom.server.scheduling.batcher._IDLE_SECONDS", 1000)
-    assert asyncio.run(main()) == [True, False, True, False, True]
+    asyncio.run(main())
+    assert on_loop[: len(steps)] == [expected for _, _, expected in steps]
 
 
 def with_two_busy_cores(test):

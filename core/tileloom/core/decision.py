@@ -7,6 +7,8 @@ import numpy as np
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidSettings
 
+_IS_SECOND = np.array([False, True])
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -39,8 +41,9 @@ class Rule:
         if self.multilabel:
             return passed
         if self.classes == 2:
-            return np.column_stack([~passed[:, 1], passed[:, 1]])
-        chosen: Array = passed & (np.arange(self.classes) == scores.argmax(axis=1)[:, None])
+            chosen: Array = passed[:, 1:] == _IS_SECOND
+        else:
+            chosen = passed & (np.arange(self.classes) == scores.argmax(axis=1)[:, None])
         return chosen
 
     def mask(self, scores: Array) -> Array:

@@ -82,6 +82,7 @@ class LazyImage:
         self._unread: ImageSource | None = source
         self.size, self.channels, self.geometry = source.size, source.channels, source.geometry
         self.itemsize, self.is_photograph = source.itemsize, source.kind == "photograph"
+        self.header = self.size, self.channels, self.geometry, self.itemsize, self.is_photograph
 
     def decode(
         self, channels: int | None = 3, shortcut: Shortcut | None = None, raw: bool = False, fast_dct: bool = False

@@ -61,6 +61,7 @@ class Preprocessor:
         self.affine = _compose(steps[on_host:], channels)
         """The trailing `rescale` and `normalize` steps as a scale and an offset, each float32 of (channels,)."""
         self._host_steps = self._volume_steps = steps[:on_host]
+        self._moves_pictures = any(step.move for step in self._host_steps)
         self._shortcut = steps[0].resize_image if steps and steps[0].pillow_method and not self._fast_dct else None
         if axes == 2 and "axes" not in names:
             after = _after_last([step.name == "orient" for step in steps])
@@ -131,7 +132,7 @@ class Preprocessor:
         return image.decode(channels, shortcut, raw=self._first_scaled.name == "raw", fast_dct=self._fast_dct)
 
     def _moves(self, axes: int) -> bool:
-        return axes == 3 or any(step.move for step in self._host_steps)
+        return axes == 3 or self._moves_pictures
 
     def _steps_for(self, axes: int) -> list[Step]:
         if axes < self.axes:

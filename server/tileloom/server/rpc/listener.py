@@ -1,6 +1,7 @@
 """The gRPC server around the servicers, from start to drain."""
 
 import asyncio
+from types import SimpleNamespace
 from typing import Any
 
 import grpc
@@ -45,6 +46,7 @@ class Listener:
             options=[
                 ("grpc.so_reuseport", int(shared)),  # On by default, which hides that a port is in use.
                 ("grpc.max_receive_message_length", min(largest_request(engine.limits), LARGEST_MESSAGE)),
+                ("grpc.enable_channelz", 0),  # Nothing serves its counts.
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
                 ("grpc.keepalive_permit_without_calls", 1),
                 ("grpc.keepalive_time_ms", 60_000),
@@ -56,8 +58,12 @@ class Listener:
         for name, kind in ((_SERVICE, VisionServicer), (open_inference.SERVICE, open_inference.OpenInferenceServicer)):
             handlers = kind(engine, registry, uploads).handlers()
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        # Each method that is "registered" as well as generic slows the accepting of every call.
+        generic = SimpleNamespace(
+            add_generic_rpc_handlers=server.add_generic_rpc_handlers, add_registered_method_handlers=lambda *_: None
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, generic)
+        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], generic)
         credentials = access.credentials()
         try:
             port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)

@@ -4,7 +4,6 @@ import bisect
 import logging
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +30,7 @@ _SMALL_GRAPH_BYTES = 2**23
 _TINY_MULTIPLICATIONS = 2e7
 _ARENA_OVERHEAD = 2
 """onnxruntime also holds reordered copies and scratch space, and its arena has gaps."""
-_batch_sizes = lru_cache(256)(Device.batch_sizes)
+_REMEMBERED_SHAPES = 256
 
 
 Features = tuple[Layer, FeatureSettings]
@@ -71,6 +70,7 @@ class Session:
         self._batch_values = manifest.runtime.batch and manifest.runtime.batch * math.prod(self._usual_shape)
         self._too_many_values = math.inf
         """The smallest batch that has run out of memory."""
+        self._batch_sizes: dict[tuple[Shape, float], tuple[int, ...]] = {}
         self._affine = [
             part if self._spec.channels_last else part[:, None, None] for part in manifest.preprocessor().affine
         ]
@@ -125,11 +125,18 @@ class Session:
 
     def batch_sizes(self, shape: Shape) -> tuple[int, ...]:
         """The sizes that batches of inputs of this shape are padded to, smallest first."""
+        if not (sizes := self._batch_sizes.get(key := (shape, self._too_many_values))):
+            if len(self._batch_sizes) >= _REMEMBERED_SHAPES:
+                self._batch_sizes.clear()
+            sizes = self._batch_sizes[key] = self._plan_batches(shape)
+        return sizes
+
+    def _plan_batches(self, shape: Shape) -> tuple[int, ...]:
         if self._spec.batch:
             return (self._spec.batch,)
         values = math.prod(shape)
         largest = self._batch_values and max(self._batch_values // values, 1)
-        sizes = _batch_sizes(self.devices[0], self._row_bytes(shape), largest)
+        sizes = self.devices[0].batch_sizes(self._row_bytes(shape), largest)
         if sizes[-1] * values < self._too_many_values:
             return sizes
         return tuple(size for size in sizes if 2 * size * values <= self._too_many_values) or (1,)

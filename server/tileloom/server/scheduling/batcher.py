@@ -23,6 +23,11 @@ _BACKGROUND_SHARE = 0.2
 """Of a device's time, for evaluations, while live calls would take it all."""
 _QUICK_SECONDS = 0.0004
 """To hand a batch to the device's thread and back takes about as long, so a quiet event loop runs it itself."""
+_ONE_CORE_SECONDS, _ONE_CORE_ROWS = 0.002, 8
+"""With one core a second thread gains nothing, so even a busy event loop runs a batch that is as quick and as full.
+
+Smaller ones still queue. If each call ended before the next began, the gatherer would never see how many there are.
+"""
 _IDLE_SECONDS = 1
 """A device that has had no work for so long hands its spare memory back."""
 
@@ -55,13 +60,13 @@ class Batcher:
         self, metrics: Metrics, devices: Sequence[Device], cores: int = 1, is_quiet: Callable[[], bool] = lambda: False
     ) -> None:
         """`is_quiet` says that the server has no more than one call."""
-        self._metrics, self._devices, self._is_quiet = metrics, devices, is_quiet
+        self._metrics, self._devices, self._cores, self._is_quiet = metrics, devices, cores, is_quiet
         self._queues: dict[_Kind | None, Queue] = {}
         lock = threading.RLock()
         self._changed, self._core_wanted = threading.Condition(lock), threading.Condition(lock)
         self._in_batch = False
-        self._last_quick: tuple[_Kind, int] | None = None
-        """The kind and the size of the last batch, if it was quick and nothing has begun since."""
+        self._last: tuple[_Kind, int, float] | None = None
+        """The kind, the rows and the seconds of the last batch, if a CPU ran it and nothing has begun since."""
         self._closed = False
         self._owed = 0.0
         """The seconds of device time that evaluations have earned by waiting for live calls."""
@@ -86,13 +91,22 @@ class Batcher:
         job = Job(inputs, len(inputs), asyncio.get_running_loop().create_future(), pin(), full)
         device = inputs.device if isinstance(inputs, DeviceArray) else None
         kind = _Kind(session, route, inputs.shape[1:], inputs.dtype, device)
-        if self._last_quick == (kind, job.rows) and not self._queues and self._is_quiet():
+        if not self._queues and self._suits_the_loop(kind, job.rows):
             self._run(kind, [Share(job, 0, job.rows)], 0, _deliver)
             return job.future
         with self._changed:
             self._queues.setdefault(kind, {}).setdefault(caller, deque()).append(job)
             self._changed.notify_all()
         return job.future
+
+    def _suits_the_loop(self, kind: _Kind, rows: int) -> bool:
+        last = self._last
+        if not last or last[0] != kind or rows > kind.session.batch_sizes(kind.shape)[-1]:
+            return False
+        seconds = last[2] * max(rows / last[1], 1)  # Fewer rows may be padded, and so take no less.
+        if self._cores == 1 and rows >= _ONE_CORE_ROWS:
+            return seconds < _ONE_CORE_SECONDS
+        return seconds < _QUICK_SECONDS and self._is_quiet()
 
     def submit_to_core(
         self, session: Session, work: Callable[[Network], R], rows: int, caller: Caller, route: Route = PLAIN
@@ -139,7 +153,7 @@ class Batcher:
                 patience = _IDLE_SECONDS
             elif not self._closed:
                 self._devices[index].release_memory()
-                patience = self._last_quick = None
+                patience = self._last = None
 
     def _feed_core(self) -> None:
         def runnable() -> list[_Kind | None]:
@@ -162,7 +176,7 @@ class Batcher:
             shares = self._take(kind, live)
             if self._in_batch and not kind:
                 self._core_wanted.notify_all()
-            self._in_batch, self._last_quick = bool(kind), None
+            self._in_batch, self._last = bool(kind), None
         started = time.perf_counter()
         if shares and kind:
             self._run(kind, shares, index, _deliver_from_thread)
@@ -198,8 +212,8 @@ class Batcher:
         else:
             padding = kind.session.padding(len(batch), kind.shape, full)
             self._count(kind.session, len(batch), padding, started, [job for job, start, _ in shares if not start])
-        quick = time.perf_counter() - started < _QUICK_SECONDS and not kind.device and self._devices[0].gpu is None
-        self._last_quick = (kind, sum(share.rows for share in shares)) if quick else None
+        if not kind.device and self._devices[0].gpu is None:
+            self._last = kind, sum(share.rows for share in shares), time.perf_counter() - started
         if outcomes:
             deliver(outcomes)
         for job, start, rows in shares:

@@ -78,7 +78,7 @@ async def run_images(
         if pixels is None:
             return [error for error in errors if error]
         try:
-            if len(pixels) >= _LEAST_CHUNK and session.is_tiny(shape):
+            if len(pixels) >= _LEAST_CHUNK and engine.cores > 1 and session.is_tiny(shape):
                 running = engine.batcher.submit_to_core(session, lambda run: run(pixels), len(pixels), caller, route)
             else:
                 running = engine.batcher.submit(session, pixels, caller, route)
@@ -110,6 +110,7 @@ async def _run_chunks(
         while chunks:
             place, chunk = chunks.popleft()
             outcomes[place] = await run(chunk)
+            await asyncio.sleep(0)  # All of a light chunk may have run on the event loop.
 
     tasks = [asyncio.ensure_future(work()) for _ in range(workers)]
     try:
@@ -150,12 +151,13 @@ def _open_one(limits: Limits, image: ImageData | LazyImage) -> LazyImage:
 
 async def _open(engine: Engine, model: Model, images: Sequence[Item], small: bool) -> tuple[list[_Opened], list[int]]:
     """Read the headers, and refuse what is past the limits. Also gives the bytes that decoding takes, most first."""
-    limits, needs = engine.limits, []
+    limits, needs, by_header = engine.limits, [], dict[Hashable, int]()
 
     def open_image(data: ImageData | LazyImage) -> LazyImage:
         image = _open_one(limits, data)
-        model.preprocess.output_size(image.size, limits, image.geometry)
-        need = model.preprocess.host_bytes(image)
+        if (need := by_header.get(image.header)) is None:
+            model.preprocess.output_size(image.size, limits, image.geometry)
+            need = by_header[image.header] = model.preprocess.host_bytes(image)
         if need > limits.memory:
             raise limits.exceeded("memory", f"the image needs about {need:,} bytes of memory")
         needs.append(need)
