@@ -12,36 +12,41 @@ AREAS = ("roc_auc", "pr_auc", "average_precision")
 _POINTS = 200
 _MOST_CURVES = 10
 _ROUNDING = 1e-12
+_TINY = 1e-30
 
 
-def binned_areas(negatives: Array, positives: Array, tied: Array | bool) -> dict[str, Array]:
-    """The areas for counts of (..., bins), lowest score first. In a tied bin all scores are equal."""
-    negatives, positives = negatives[..., ::-1], positives[..., ::-1]
-    all_positives, all_negatives = positives.sum(axis=-1, dtype=float), negatives.sum(axis=-1, dtype=float)
+def binned_areas(negatives: Array, positives: Array, tied: Array | None = None) -> dict[str, Array]:
+    """The areas for counts of (bins,) or (draws, bins), lowest score first.
+
+    `tied` marks the bins of a single histogram in which all scores are equal.
+    """
     # The areas are sums over the positives, so once the negatives are added up, the other bins can go.
-    kept = np.flatnonzero(positives.reshape(-1, positives.shape[-1]).any(axis=0))
-    fp = np.cumsum(negatives, axis=-1)[..., kept].astype(float)
-    negatives, positives = negatives[..., kept].astype(float), positives[..., kept].astype(float)
-    tied, tp = np.flip(tied)[kept] if np.ndim(tied) else np.array(tied), np.cumsum(positives, axis=-1)
-    tp_before, fp_before = tp - positives, fp - negatives
+    kept = np.flatnonzero(positives.any(axis=0) if positives.ndim > 1 else positives > 0)
+    below = np.cumsum(negatives, axis=-1)
+    all_negatives = below[..., -1:].astype(float)
+    fp_before = all_negatives - below.take(kept, axis=-1)
+    negatives, positives = (counts.take(kept, axis=-1).astype(float, copy=False) for counts in (negatives, positives))
+    all_positives = positives.sum(axis=-1, keepdims=True)
+    tp_before = all_positives - np.cumsum(positives, axis=-1)
 
     def precision(hits: Array, misses: Array) -> Array:
-        called = hits + misses
-        value: Array = np.divide(hits, called, out=np.ones_like(called), where=called > 0)
+        """1 where nothing is called yet."""
+        value: Array = (hits + _TINY) / (hits + misses + _TINY)
         return value
 
     def over_recall(heights: Array) -> Array:
-        return ratio(np.einsum("...i,...i", heights, positives), all_positives)
+        return ratio(np.einsum("...i,...i", heights, positives), all_positives[..., 0])
 
     # Positives and negatives mingle in a bin of many scores, so its typical precision is halfway through.
-    steps = precision(tp_before + (positives + 1) / 2, fp_before + negatives / 2)
-    trapezoids = precision(tp_before + positives / 2, fp_before + negatives / 2)
-    if tied.any():
-        after = precision(tp, fp)
-        steps = np.where(tied, after, steps)
-        trapezoids = np.where(tied, (precision(tp_before, fp_before) + after) / 2, trapezoids)
+    tp_halfway, fp_halfway = tp_before + positives / 2, fp_before + negatives / 2
+    steps, trapezoids = precision(tp_halfway + 0.5, fp_halfway), precision(tp_halfway, fp_halfway)
+    if tied is not None:
+        at = np.flatnonzero(tied.take(kept))
+        tp, fp = tp_before.take(at), fp_before.take(at)
+        steps[at] = after = precision(tp + positives.take(at), fp + negatives.take(at))
+        trapezoids[at] = (precision(tp, fp) + after) / 2
     return {
-        "roc_auc": 1 - ratio(over_recall(fp_before + negatives / 2), all_negatives),
+        "roc_auc": 1 - ratio(over_recall(fp_halfway), all_negatives[..., 0]),
         "pr_auc": over_recall(trapezoids),
         "average_precision": over_recall(steps),
     }

@@ -5,7 +5,6 @@ model puts its scores. Low bits are dropped only as far as the number of bins de
 scores are kept exactly, and the result does not depend on the order of merging.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,9 @@ FINE = 2**16
 """Bins enough to keep curve areas within 0.00001."""
 _ONE = np.uint32(2 * 0x3F000000)
 """The key of a score of 1: twice the bits of 0.5."""
-_KEY_BITS = 31
+_HALF = 0x3F000000
+"""The bits of 0.5. Up to there, a score's bits are its key."""
+_LONG_BIN = 32
 _CHUNK = 2**22
 
 
@@ -62,16 +63,16 @@ class Histogram:
         if len(scores) > _CHUNK:
             half = len(scores) // 2
             return merge([cls.of(scores[:half], truth[:half], bins), cls.of(scores[half:], truth[half:], bins)], bins)
-        packed = to_keys(scores)
-        packed <<= 1
+        packed = scores.view(np.uint32) << 1  # This drops the sign of -0.
         packed |= truth
         packed.sort()
         keys = packed >> 1
-        starts, dropped = _find_bins(keys, bins, 0)
-        ends = np.append(starts[1:], len(keys))
+        upper = keys[keys.searchsorted(np.uint32(_HALF), "right") :]
+        upper[:] = to_keys(upper.view(np.float32))
+        starts, lasts, dropped = _find_bins(keys, bins, 0)
         packed &= 1
-        positives = _sum_bins(packed.view(np.int32), ends).astype(np.int64)
-        return cls(keys.take(starts), keys.take(ends - 1), ends - starts - positives, positives, dropped)
+        positives = _sum_bins(packed.view(np.int32), starts, lasts).astype(np.int64)
+        return cls(keys.take(starts), keys.take(lasts), lasts - starts - positives + 1, positives, dropped)
 
     def mirrored(self) -> "Histogram":
         """The other class's histogram, where there are two."""
@@ -79,36 +80,38 @@ class Histogram:
         return Histogram(low, high, self.positives[::-1], self.negatives[::-1], self.dropped_bits)
 
 
-def _find_bins(keys: Array, bins: int, dropped: int) -> tuple[Array, int]:
-    """Where bins start in sorted keys, after dropping as few more bits as leave at most so many."""
+def _find_bins(keys: Array, bins: int, dropped: int) -> tuple[Array, Array, int]:
+    """Each bin's first and last place in sorted keys, after dropping as few more bits as leave at most so many."""
     changed = keys[1:] ^ keys[:-1]
+    if len(changed) >= bins:  # Every change that is as large as this one must go.
+        dropped = max(dropped, int(np.partition(changed, -bins)[-bins]).bit_length())
+    is_edge = np.ones(len(keys) + 1, bool)
+    np.greater_equal(changed, 1 << dropped, out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    return edges[:-1], edges[1:] - 1, dropped
 
-    def fits(bits: int) -> bool:
-        return bool(np.count_nonzero(changed >= 1 << bits) < bins)
 
-    if not fits(dropped):
-        dropped = bisect_left(range(_KEY_BITS), True, dropped + 1, key=fits)
-    return np.append(0, np.flatnonzero(changed >= 1 << dropped) + 1), dropped
-
-
-def _sum_bins(counts: Array, ends: Array) -> Array:
-    """As np.add.reduceat, which is several times slower on short bins."""
-    return np.diff(np.cumsum(counts, dtype=counts.dtype).take(ends - 1), prepend=0)
+def _sum_bins(counts: Array, starts: Array, lasts: Array) -> Array:
+    if len(counts) > _LONG_BIN * len(starts):  # On short bins, this is several times slower.
+        return np.add.reduceat(counts, starts, dtype=counts.dtype)
+    sums = np.cumsum(counts, dtype=counts.dtype).take(lasts)
+    sums[1:] -= sums[:-1]
+    return sums
 
 
 def merge(parts: Sequence[Histogram], bins: int = FINE) -> Histogram:
-    low = np.concatenate([part.low for part in parts])
-    if not len(low):
+    parts = [part for part in parts if len(part.low)]
+    if not parts:
         return Histogram.empty()
-    order = np.argsort(low, kind="stable") if len(parts) > 1 else slice(None)
-    low = low[order]
-    starts, dropped = _find_bins(low, bins, max(part.dropped_bits for part in parts))
-    ends = np.append(starts[1:], len(low))
 
-    def ordered(field: str) -> Array:
-        values: Array = np.concatenate([getattr(part, field) for part in parts])[order]
-        return values
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(part, field) for part in parts]) if parts[1:] else getattr(parts[0], field)
 
-    high = (np.maximum.accumulate(ordered("high")) if len(parts) > 1 else parts[0].high).take(ends - 1)
-    negatives, positives = (_sum_bins(ordered(field), ends) for field in ("negatives", "positives"))
-    return Histogram(low.take(starts), high, negatives, positives, dropped)
+    low, high, negatives, positives = map(joined, ("low", "high", "negatives", "positives"))
+    if len(parts) > 1:
+        order = np.argsort(low, kind="stable")
+        # A part's bin lies within one of the result's, so the highest scores can be sorted by themselves.
+        low, high, negatives, positives = low.take(order), np.sort(high), negatives.take(order), positives.take(order)
+    starts, lasts, dropped = _find_bins(low, bins, max(part.dropped_bits for part in parts))
+    negatives, positives = (_sum_bins(counts, starts, lasts) for counts in (negatives, positives))
+    return Histogram(low.take(starts), high.take(lasts), negatives, positives, dropped)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -153,7 +154,11 @@ def _store(table: ItemTable, items: Array) -> bytes:
     if table.scores and table.scores["keys"].size > _MOST_STORED_SCORES:
         table = replace(table, scores={})
     arrays: dict[str, Any] = {"format": FORMAT, "items": np.unique(items, return_inverse=True)[1], **table.to_arrays()}
-    np.savez_compressed(buffer := io.BytesIO(), **arrays)
+    # As np.savez_compressed, which has no choice of level, and takes three times as long for nearly the same size.
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
     return buffer.getvalue()
 
 

@@ -122,4 +122,4 @@ def _drawn_areas(keys: Array, negatives: Array, positives: Array, resampler: Res
     filled = tables[1].sum(axis=0) > 0
     joined = np.add.reduceat(np.stack(tables, axis=1), np.flatnonzero(filled | np.append(True, filled[:-1])), axis=2)
     drawn = resampler.draw(joined)
-    return binned_areas(drawn[:, 0], drawn[:, 1], False)
+    return binned_areas(drawn[:, 0], drawn[:, 1])

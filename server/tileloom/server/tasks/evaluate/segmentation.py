@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
+
 from tileloom.core.decision import Rule
 from tileloom.core.io.alignment import align
 from tileloom.core.io.decode import LazyImage
@@ -94,7 +96,8 @@ class SegmentationEvaluation:
     async def _read_ready(self, example: Example) -> ItemState:
         offload, reader = self._engine.offload, self._reader
         truth, prediction, region = example.need("truth_mask"), example.need("prediction"), example.region
-        headers = await offload(reader.open_ready, truth, prediction, region is not None)
+        planes = all(isinstance(data, np.ndarray) and data.ndim == 2 for data in (truth, prediction))
+        headers = await self._engine.compute(not planes, reader.open_ready, truth, prediction, region is not None)
         await reserve(headers.cost + self._metrics.cost(math.prod(headers.prediction.size)))
         return await offload(
             lambda: self._count(example, reader.read_ready(truth, prediction, region, headers, self._rule))
