@@ -51,8 +51,10 @@ class Example:
             raise InvalidSettings(f'an Example\'s columns are a dict, as in {{"site": "A"}}; got {self.columns!r:.80}')
 
     def _labels(self) -> list[Any]:
-        label = self.label.tolist() if hasattr(self.label, "tolist") else self.label  # type: ignore[union-attr]
-        return [] if label is None else list(label) if isinstance(label, list | tuple | set | frozenset) else [label]
+        if self.label is None:
+            return []
+        label = self.label.tolist() if hasattr(self.label, "tolist") else self.label
+        return list(label) if isinstance(label, list | tuple | set | frozenset) else [label]
 
     def describe(self, position: int) -> str:
         paths = (source for source in (self.image, self.prediction) if isinstance(source, str | os.PathLike))

@@ -5,6 +5,7 @@ They are written into their place in a message, since protobuf copies a message 
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tileloom.wire.geometry import Geometry, ImageData, SpatialImage
 
 _NAMES = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64"
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES.split()}
+_name_of = cache(lambda dtype: dtype.name)  # NumPy works a name out in Python, each time.
 
 
 def _dtype(name: str) -> np.dtype[Any]:
@@ -25,7 +27,7 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 
 def write_array(message: types_pb2.Array, array: NDArray[Any], with_data: bool = True) -> None:
-    message.dtype = name = array.dtype.name
+    message.dtype = name = _name_of(array.dtype)
     message.shape.extend(array.shape)
     dtype = _dtype(name)
     if with_data:

@@ -118,7 +118,8 @@ def _holds_masks(prediction: str) -> bool:
 
     if not is_table(prediction):
         return True
-    return Path(prediction).is_file() and bool(read_table(Path(prediction), TRUTH_COLUMNS).named(("mask", "maskpath")))
+    path = Path(prediction)
+    return path.is_file() and bool(read_table(path, TRUTH_COLUMNS, for_headings=True).named(("mask", "maskpath")))
 
 
 def score(

@@ -25,7 +25,7 @@ from tileloom.client.datasets.score_columns import (
     without_affix,
 )
 from tileloom.client.datasets.tables import Row, Table, as_flag, as_float, plain_name, read_tables
-from tileloom.client.datasets.truth import LABEL_COLUMNS, TRUTH_COLUMNS, label_reader, truth_from_tables
+from tileloom.client.datasets.truth import LABEL_COLUMNS, TRUTH_COLUMNS, label_reader, task_of, truth_from_tables
 from tileloom.client.evaluation import Example
 from tileloom.wire.errors import InvalidInput, InvalidSettings, listing
 from tileloom.wire.settings import UNKNOWN, Task
@@ -69,8 +69,10 @@ class _Reading:
             raise InvalidSettings(
                 f"the files in {self.table.path} have no class folders; give --truth, or head its column 'truth'"
             )
-        files = [File(Path(name), tuple(name.split("/")[-2:-1])) for name in self.rows]
-        return truth_from_folders(files, labels, self.ignore)
+        homes = [name.rpartition("/")[0] for name in self.rows]
+        samples = dict(zip(homes, self.rows, strict=True))  # One file stands for its folder, since paths are slow.
+        files = {home: File(Path(name), tuple(name.split("/")[-2:-1])) for home, name in samples.items()}
+        return truth_from_folders([files[home] for home in homes], labels, self.ignore)
 
     def class_index(self, given: Labels) -> LabelIndex:
         """Of every name that is known to be a class."""
@@ -86,25 +88,26 @@ class _Reading:
         return LabelIndex(given or sorted(names - {""}))
 
     def data_set(self, truth: Truth, labels: Labels, labelled: bool, read: Callable[[Row, Task], Scores]) -> DataSet:
-        named = DataSet([Example(name=row.file) for row in self.rows.values()], [])
-        data = with_labels(named, truth, labels, labelled, self.ignore, self.task)
+        task = self.task or task_of(truth)
 
-        def predicted(example: Example, row: Row) -> Example:
+        def predicted(row: Row) -> Example:
             try:
-                return replace(example, prediction=read(row, data.task or "classify"))
+                return Example(name=row.file, prediction=read(row, task))
             except InvalidInput as error:
-                return replace(example, error=str(error))
+                return Example(name=row.file, error=str(error))
 
-        return replace(data, examples=list(map(predicted, data.examples, self.rows.values())))
+        data = DataSet(list(map(predicted, self.rows.values())), [])
+        return with_labels(data, truth, labels, labelled, self.ignore, self.task)
 
     def probabilities(self, row: Row, columns: Sequence[int], independent: bool) -> Scores:
         try:
-            scores = np.array(list(map(row.cells.__getitem__, columns)), np.float64)
+            values = list(map(float, map(row.cells.__getitem__, columns)))
         except ValueError:  # Decimal commas, or a cell to complain of.
-            scores = np.array([self.table.number(row, column) for column in columns])
+            values = [self.table.number(row, column) for column in columns]
+        scores = np.array(values)
         if self.logits:
             return _sigmoid(scores) if independent else _softmax(scores)
-        if scores.min() < -1e-6 or scores.max() > 1 + 1e-6:
+        if min(values) < -1e-6 or max(values) > 1 + 1e-6:
             column = columns[int(np.abs(scores - 0.5).argmax())]
             complaint = self.table.complain(row, column, "a probability from 0 to 1")
             raise InvalidInput(f"{complaint}; if the scores are logits, add --logits")

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -44,6 +45,7 @@ _OTHER_FILES = ("mask", "region", "truth", "label")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 _FLOAT_FLAG = re.compile(r"([01])([.,]0*)?(e[+-]?0+)?")
+_LAYOUT_LINES = 50
 _SAMPLE_CHARACTERS = 2**20
 
 
@@ -106,11 +108,11 @@ def plain_name(column: str) -> str:
     return re.sub(r"[\s_-]", "", fold(column))
 
 
-def _split(text: str, delimiter: str) -> Lines:
+def _split(text: str, delimiter: str, most: int | None = None) -> Lines:
     """Each row that is not blank, with its line number."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = ((reader.line_num, list(map(str.strip, row))) for row in reader)
-    lines = [(line, cells) for line, cells in rows if any(cells)]
+    lines = list(islice((row for row in rows if any(row[1])), most))
     return [(line, list(map(_unescape, cells))) for line, cells in lines] if "'" in text else lines
 
 
@@ -173,32 +175,33 @@ def read_text(path: Path) -> str:
         raise InvalidInput(f'{path} is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"') from None
 
 
-def _read_lines(path: Path) -> Lines:
+def _read_lines(path: Path, most: int | None) -> Lines:
     if path.suffix.lower() == ".parquet":
         return read_parquet(path)
     text = read_text(path)
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
         return read_json_lines(path, text)
     csv.field_size_limit(2**31 - 1)  # A run-length mask is one cell.
-    return _split(text, _choose_delimiter(text))
+    return _split(text, _choose_delimiter(text), most)
 
 
 def _with_row_names(lines: Lines, headings: Collection[str]) -> Lines:
     """A table that has one of these headings, and names no files, gets a column that names its rows."""
     header = lines[0][1] if lines else []
     has_files = (
-        any(_is_file_name(cell) for _, cells in lines[:50] for cell in cells) or _headed_file_column(header) is not None
+        any(_is_file_name(cell) for _, cells in lines[:_LAYOUT_LINES] for cell in cells)
+        or _headed_file_column(header) is not None
     )
     if has_files or not any(plain_name(name) in headings for name in header):
         return lines
     return [(lines[0][0], ["item", *header]), *((line, [f"line {line}", *cells]) for line, cells in lines[1:])]
 
 
-def read_table(path: Path, self_contained: Collection[str] = ()) -> Table:
-    """A table with one of the `self_contained` headings needs no column of files."""
+def read_table(path: Path, self_contained: Collection[str] = (), for_headings: bool = False) -> Table:
+    """A table with one of the `self_contained` headings needs no column of files. `for_headings` may skip rows."""
     try:
-        lines = _with_row_names(_read_lines(path), self_contained)
-        header_row, first, file_column = _find_layout([cells for _, cells in lines[:50]])
+        lines = _with_row_names(_read_lines(path, _LAYOUT_LINES if for_headings else None), self_contained)
+        header_row, first, file_column = _find_layout([cells for _, cells in lines[:_LAYOUT_LINES]])
     except (ValueError, csv.Error) as error:
         raise InvalidInput(f"{path}: {error}") from None
     header = [] if header_row is None else lines[header_row][1]

@@ -22,12 +22,10 @@ def binned_areas(negatives: Array, positives: Array, tied: Array | None = None) 
     """
     # The areas are sums over the positives, so once the negatives are added up, the other bins can go.
     kept = np.flatnonzero(positives.any(axis=0) if positives.ndim > 1 else positives > 0)
-    below = np.cumsum(negatives, axis=-1)
-    all_negatives = below[..., -1:].astype(float)
-    fp_before = all_negatives - below.take(kept, axis=-1)
-    negatives, positives = (counts.take(kept, axis=-1).astype(float, copy=False) for counts in (negatives, positives))
-    all_positives = positives.sum(axis=-1, keepdims=True)
-    tp_before = all_positives - np.cumsum(positives, axis=-1)
+    below, positives = np.cumsum(negatives, axis=-1), positives.take(kept, axis=-1)
+    all_negatives, all_positives = below[..., -1:].astype(float), positives.sum(axis=-1, keepdims=True).astype(float)
+    tp_before, fp_before = all_positives - np.cumsum(positives, axis=-1), all_negatives - below.take(kept, axis=-1)
+    negatives, positives = (counts.astype(float, copy=False) for counts in (negatives.take(kept, axis=-1), positives))
 
     def precision(hits: Array, misses: Array) -> Array:
         """1 where nothing is called yet."""

@@ -23,9 +23,9 @@ class Counts:
     origin: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Example:
-    """evaluate.proto describes the fields."""
+    """evaluate.proto describes the fields. None is ever changed, but a frozen class is five times slower to make."""
 
     key: ItemKey
     id: str
@@ -74,7 +74,7 @@ class ItemState:
 Outcome = ItemState | TileloomError
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ItemResult:
     example: Example
     outcome: Row | Counts | TileloomError | None
