@@ -1,70 +1,23 @@
 """Small calls, and start-up."""
 
-import asyncio
 import struct
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 
-import grpc
 import numpy as np
 import psutil
 import uvloop
 from PIL import Image
 
+from callers import Target
 from harness import HERE, command, free_port, peer_python, process, serving, show, timed
 from tileloom.client import Client
 from tileloom.v1 import open_inference_pb2, vision_pb2
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 CLASSIFY = "/tileloom.v1.VisionService/Classify"
-
-
-@dataclass
-class Target:
-    """One kind of call to one server, and its figures from each round."""
-
-    address: str
-    server: psutil.Process
-    method: str
-    request: bytes
-    connections: int = 1
-    milliseconds: list = field(default_factory=list)
-    rates: list = field(default_factory=list)
-    cpu_microseconds: list = field(default_factory=list)
-
-    def cpu_seconds(self):
-        return sum(sum(each.cpu_times()[:2]) for each in (self.server, *self.server.children(recursive=True)))
-
-    async def load(self, callers, seconds):
-        """The number of calls answered."""
-
-        async def caller(call):
-            count = 0
-            while time.perf_counter() < until:
-                await call(self.request)
-                count += 1
-            return count
-
-        own = [("grpc.use_local_subchannel_pool", 1)]
-        channels = [grpc.aio.insecure_channel(self.address, own) for _ in range(self.connections)]
-        until = time.perf_counter() + seconds
-        calls = [channels[number % len(channels)].unary_unary(self.method) for number in range(callers)]
-        counts = await asyncio.gather(*map(caller, calls))
-        for channel in channels:
-            await channel.close()
-        return sum(counts)
-
-    def measure(self, seconds):
-        before = self.cpu_seconds()
-        elapsed, count = timed(uvloop.run, self.load(32, seconds))
-        self.rates.append(count / elapsed)
-        self.cpu_microseconds.append(1e6 * (self.cpu_seconds() - before) / count)
-        with grpc.insecure_channel(self.address) as channel:
-            call = channel.unary_unary(self.method)
-            self.milliseconds.append(1000 * np.median([timed(call, self.request)[0] for _ in range(200)]))
 
 
 def infer_request(model, name, datatype, shape, data):
@@ -80,8 +33,8 @@ def photograph(run):
     return min((run.data / "cats_dogs/test_set/cats").iterdir())
 
 
-def calls(run, rounds=5, seconds=0.8):
-    """a 50x50 CNN, from one load generator: one call at a time, then 32 callers"""
+def calls(run, rounds=5, seconds=0.6):
+    """a 50x50 CNN, from each of two load generators: one call at a time, then 32 callers"""
     picture = Image.open(photograph(run)).resize((50, 50))
     picture.save(jpeg := run.scratch / "small.jpg")
     pixels, file = (np.asarray(picture).transpose(2, 0, 1)[None] / 255).astype(np.float32), jpeg.read_bytes()
@@ -97,6 +50,10 @@ def calls(run, rounds=5, seconds=0.8):
                 targets.setdefault((name, "tensor"), []).append(Target(*peer, INFER, tensor))
                 if name == "Triton":
                     targets.setdefault((name, "JPEG"), []).append(Target(*peer, INFER, encoded))
+        words = [sys.executable, HERE.resolve() / "peers/bare_server.py", run.cnn / "model.onnx", port := free_port()]
+        bare = f"127.0.0.1:{port}", servers.enter_context(process(words, port, run.scratch / "log"))
+        targets["a bare grpcio handler", "tensor"] = [Target(*bare, "/bare/tensor", pixels.tobytes())]
+        targets["a bare grpcio handler", "JPEG"] = [Target(*bare, "/bare/jpeg", file)]
         workers = max(psutil.cpu_count() // 2, 2)
         for name, count in ((f"tileloom --workers {workers}", workers), ("tileloom", 1)):
             ours = servers.enter_context(serving(run, run.cnn, "--workers", count))
@@ -111,17 +68,21 @@ def calls(run, rounds=5, seconds=0.8):
             target.measure(seconds)
         with Client(ours[0]) as client:
             through_client = 1000 * np.median([timed(client.classify, "cnn", jpeg)[0] for _ in range(500)])
-    for title, figure, unit, best, peer in (
-        ("One caller", "milliseconds", "ms", min, "MLServer"),
-        ("32 callers", "rates", "calls/s", max, "Triton"),
-        ("The server's CPU time for each of their calls", "cpu_microseconds", "us", min, "Triton"),
-    ):
-        print(f"  {title}")
-        found = {key: best(np.median(getattr(each, figure)) for each in variants) for key, variants in targets.items()}
-        for (name, kind), value in found.items():
-            against = peer if (peer, kind) in found else "Triton"
-            speed = value / found[against, kind] if best is max else found[against, kind] / value
-            show(f"  {name}, {kind}", value, unit, **{f"the_speed_of_{against}": speed})
+    for generator in ("grpcio", "h2load"):
+        for title, figure, unit, best, peer in (
+            ("one caller", "latency", "ms", min, "MLServer"),
+            ("32 callers", "rate", "calls/s", max, "Triton"),
+            ("the server's CPU time for each of their calls", "cpu", "us", min, "Triton"),
+        ):
+            print(f"  From {generator}: {title}")
+            found = {
+                key: best(np.median(each.figures[figure, generator]) for each in variants)
+                for key, variants in targets.items()
+            }
+            for (name, kind), value in found.items():
+                against = peer if (peer, kind) in found else "Triton"
+                speed = value / found[against, kind] if best is max else found[against, kind] / value
+                show(f"  {name}, {kind}", value, unit, **{f"the_speed_of_{against}": speed})
     show("Client.classify, from a path", through_client, "ms")
 
 
