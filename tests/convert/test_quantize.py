@@ -85,6 +85,21 @@ def test_the_layers_that_hurt_stay_in_float(tmp_path):
     assert 2 < done.float_layers < done.layers and done.agreement.loss < 0.01
 
 
+def test_no_levels_are_spent_on_values_that_a_relu_turns_to_zero(tmp_path):
+    """One channel of `c` lies thousands below the others. Rounding to that range would leave nothing of them."""
+    text = """(float[N,1,16,16] x) => (float[N,2] y) {
+        a = Conv<pads=[1,1,1,1]>(x, first)  b = Conv(a, w0)  c = Conv(b, w1, bias)  d = Add(b, c)  e = Relu(d)
+        f = Conv(e, w2)  m = Conv(f, last)  g = GlobalAveragePool(m)  y = Flatten(g) }"""
+    weights = {f"w{index}": normal(8, 8, 1, 1, seed=index) / 3 for index in range(3)}
+    weights |= {"first": normal(8, 1, 3, 3), "last": normal(2, 8, 1, 1), "bias": np.float32([-3000] + [0] * 7)}
+    make_model(tmp_path / "m", graph(text, **weights), "classify")
+    done = quantize(tmp_path / "m", IMAGES, tmp_path / "q", max_loss=1)
+    assert "c" in read_model(tmp_path / "m").manifest.layers.keys() - done.manifest.layers.keys()
+    with embedded(tmp_path) as address, Client(address) as client:
+        before, after = (client.features(name, IMAGES[3], layer="f").vector for name in "mq")
+    np.testing.assert_allclose(after, before, atol=0.05 * np.abs(before).max())
+
+
 def test_a_layers_features_survive(tmp_path):
     make_model(tmp_path / "m", network("classify"), "classify")
     assert "b0" not in quantize(tmp_path / "m", IMAGES, tmp_path / "q").manifest.layers

@@ -1,7 +1,9 @@
 """Calibrating a graph's tensors, and writing it with QuantizeLinear and DequantizeLinear nodes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import cast
 
 import numpy as np
@@ -11,7 +13,7 @@ from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
 from onnxruntime.quantization.calibrate import TensorsData
 
 from tileloom.convert.graph import Runner, attribute, copy_model, dependents, producers
-from tileloom.core.model.graphs import prune
+from tileloom.core.model.graphs import needs, prune
 from tileloom.core.types import Array
 
 LAYERS = ("Conv", "Gemm", "MatMul")
@@ -46,6 +48,21 @@ def calibrate(model: onnx.ModelProto, batches: Sequence[Array]) -> dict[str, Sta
                 low, high = values.min(initial=seen.low), values.max(initial=seen.high)
                 found[name] = Statistics(low, high, seen.means + means, values.shape)
     return found
+
+
+def narrow_before_relus(graph: onnx.GraphProto, statistics: Mapping[str, Statistics]) -> dict[str, Statistics]:
+    """The ranges that can shrink: in Relu(a + b), every a below minus the largest b gives 0, and needs no level."""
+    readers = defaultdict[str, list[str]](list)
+    for node in graph.node:
+        for name in needs(node):
+            readers[name].append(node.op_type)
+    return {
+        term: replace(statistics[term], low=-statistics[other].high)
+        for node in graph.node
+        if node.op_type == "Add" and readers[node.output[0]] == ["Relu"] and statistics.keys() >= set(node.input)
+        for term, other in permutations(node.input)
+        if len(readers[term]) == 1 and statistics[term].low < -statistics[other].high
+    }
 
 
 def to_qdq(original: onnx.ModelProto, statistics: Mapping[str, Statistics], layers: Collection[str]) -> onnx.ModelProto:

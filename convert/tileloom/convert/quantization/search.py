@@ -14,7 +14,7 @@ import onnx
 from tileloom.convert.conversion import explained
 from tileloom.convert.graph import Runner, is_quantized, producers
 from tileloom.convert.quantization.agreement import Agreement, measure
-from tileloom.convert.quantization.qdq import LAYERS, Statistics, calibrate, to_qdq
+from tileloom.convert.quantization.qdq import LAYERS, Statistics, calibrate, narrow_before_relus, to_qdq
 from tileloom.convert.quantization.rewrites import fold_constants, use_integer_operators
 from tileloom.convert.quantization.samples import Image, take_inputs
 from tileloom.core.model.folder import GRAPH_FILE, check_destination, read_model, write_model
@@ -26,7 +26,7 @@ MAX_LOSS = 0.01
 _MOST_IMAGES = 300
 _FEWEST_IMAGES = 20
 """For a model of whole images. Two are enough for segmentation, where each gives many answers."""
-_GROUPS = 8
+_GROUPS = 16
 """Layers stay in float in runs of neighbours, since every change of precision costs a pass over the tensor."""
 _BATCH_VALUES = 2**16
 _RANKING_BATCHES = 8
@@ -51,6 +51,8 @@ class _Candidate(NamedTuple):
     graph: onnx.ModelProto
     layers: int
     float_layers: int
+    clipped: Collection[str]
+    """Tensors that lose their lowest values in int8, where the output does not depend on them."""
 
 
 def quantize(
@@ -91,7 +93,7 @@ def quantize(
             if agreement.loss <= max_loss:
                 break
         speedup = _speedup(reference, runner, held_out[0]) if checked else None
-    graph, layers, in_float = candidate
+    graph, layers, in_float, clipped = candidate
     if checked and not agreement.loss <= max_loss:
         raise InvalidInput(
             f"even with {in_float} of {layers} layers in float, the model loses {agreement.loss:.4f} (agreement "
@@ -102,7 +104,7 @@ def quantize(
             f"on this CPU the int8 model has {speedup:.2f} times the float model's speed, so keep that one"
         )
     record = {"float_version": stored.version, "int8_agreement": agreement.share, "int8_loss": agreement.loss}
-    manifest = _describe(manifest, graph, record)
+    manifest = _describe(manifest, graph, clipped, record)
     write_model(Path(out), manifest, graph)
     counts = len(order) - len(order) // 2, len(order) // 2
     return Quantization(Path(out), manifest, layers, in_float, *counts, agreement, speedup)
@@ -123,6 +125,7 @@ def _candidates(original: onnx.ModelProto, batches: Sequence[Array], expected: A
     model = fold_constants(original)
     use_integer_operators(model)
     statistics = calibrate(model, batches)
+    statistics |= (narrowed := narrow_before_relus(model.graph, statistics))
     weights = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
     layers = [n for n in model.graph.node if n.op_type in LAYERS and n.input[0] in statistics and n.input[1] in weights]
     # The first and the last layer do little of the work, and see the finest detail.
@@ -131,7 +134,7 @@ def _candidates(original: onnx.ModelProto, batches: Sequence[Array], expected: A
         raise InvalidInput("the model has no float32 layers to quantise between its first and its last")
 
     def candidate(chosen: Collection[str]) -> _Candidate:
-        return _Candidate(to_qdq(model, statistics, chosen), len(layers), len(layers) - len(chosen))
+        return _Candidate(to_qdq(model, statistics, chosen), len(layers), len(layers) - len(chosen), narrowed.keys())
 
     def harm(group: list[str]) -> float:
         found = _run(Runner(candidate(group).graph), batches[:_RANKING_BATCHES])
@@ -159,11 +162,14 @@ def _speedup(before: Runner, after: Runner, batch: Array) -> float:
     return float(old / new)
 
 
-def _describe(manifest: Manifest, graph: onnx.ModelProto, record: Mapping[str, object]) -> Manifest:
+def _describe(
+    manifest: Manifest, graph: onnx.ModelProto, clipped: Collection[str], record: Mapping[str, object]
+) -> Manifest:
     """A layer's values are read after their rounding, which also applies a ReLU that was folded into it."""
     made, layers = producers(graph.graph), {}
     for name, layer in manifest.layers.items():
-        if tensor := next((t for t in (f"{layer.tensor}_DequantizeLinear_Output", layer.tensor) if t in made), None):
+        tensor = next((t for t in (f"{layer.tensor}_DequantizeLinear_Output", layer.tensor) if t in made), None)
+        if tensor and layer.tensor not in clipped:
             layers[name] = layer.model_copy(update={"tensor": tensor})
     if manifest.feature_layer and manifest.feature_layer not in layers:
         manifest = manifest.model_copy(update={"feature_layer": None})
