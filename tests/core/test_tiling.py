@@ -14,10 +14,10 @@ from tileloom.core.tiling.grid import plan_tiles
 from tileloom.core.tiling.kernels import Outputs
 from tileloom.core.tiling.plans import Plan
 from tileloom.core.tiling.tiler import Network, Tiler
-from tileloom.server.runtime.device import Device
+from tileloom.server.runtime.discovery import choose_devices
 from toys import normal
 
-run = Device().run_kernel
+run = choose_devices("auto")[0].run_kernel
 
 
 def blend(image, plan, network, most_tiles=5, region=None, channels=1, kind="probabilities", last=False):
