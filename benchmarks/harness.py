@@ -38,6 +38,10 @@ class Run:
     scratch: Path
     minutes: float = 10
 
+    @property
+    def precisions(self):
+        return ("fp32",) if self.device == "cpu" else ("fp32", "fp16")
+
     @cached_property
     def vessels(self):
         source, folder = self.data / "models/retina-unet", self.scratch / "vessels"
@@ -68,7 +72,10 @@ class Run:
 def show(label, value, unit="", **ratios):
     """A figure, and its ratios to others by name."""
     rest = "".join(f"   {ratio:.2f}x {name.replace('_', ' ')}" for name, ratio in ratios.items())
-    print(f"  {label:<62}{value:>10.{0 if value >= 100 else 3}f} {unit:<8}{rest}".rstrip(), flush=True)
+    print(
+        f"  {label:<62}{value:>10.{0 if value >= 100 else 3 if value >= 0.1 else 4}f} {unit:<8}{rest}".rstrip(),
+        flush=True,
+    )
 
 
 def timed(function, *arguments, repeats=1, **options):
@@ -114,9 +121,10 @@ def serving(run, models, *options):
     """A tileloom server with metrics on. Gives its address and its process."""
     port = free_port()
     listen = ["--listen", f"127.0.0.1:{port}", "--metrics-listen", "127.0.0.1:0", "--device", run.device]
-    with process(
-        [*TILELOOM, "serve", *filter(None, [models]), *listen, *options], port, run.scratch / "serve.log"
-    ) as child:
+    log = run.scratch / f"serve-{port}.log"
+    with process([*TILELOOM, "serve", *filter(None, [models]), *listen, *options], port, log) as child:
+        while "listening on" not in log.read_text() and child.poll() is None:  # The port opens with the first worker.
+            time.sleep(0.05)
         yield f"127.0.0.1:{port}", child
 
 
@@ -164,8 +172,8 @@ def peer_python(name):
 
 
 def peer(name, script, *arguments):
-    """What a peer's script prints last, as JSON."""
-    words = [peer_python(name), HERE.resolve() / "peers" / script, *arguments]
+    """What a peer's script prints last, as JSON. With no name it runs in this Python."""
+    words = [peer_python(name) if name else sys.executable, HERE.resolve() / "peers" / script, *arguments]
     ran = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
     if ran.returncode:
         raise RuntimeError(f"{script} failed:\n{ran.stderr[-2000:]}")

@@ -1,12 +1,10 @@
 """int8 models beside float32 peers, with what each costs in quality."""
 
-import json
-import subprocess
-import sys
+from functools import partial
 
 import numpy as np
 
-from harness import HERE, peer, serving, show, timed
+from harness import peer, serving, show, timed
 from tileloom.client import Client
 from tileloom.convert import convert, quantize
 from tiles import PUBLISHED, drive, preprocessed
@@ -20,7 +18,8 @@ def int8_tiles(run):
     examples, calibration = drive(run), sorted((run.data / "drive/training/images").iterdir())
     models = {"fp32": run.vessels, "int8": quantize(run.vessels, calibration, run.scratch / "vessels-int8").folder}
     np.save(image := run.scratch / "image.npy", preprocessed(run, examples[0].image))
-    monai = peer("torch", "monai_tiles.py", image, run.data / "models/retina-unet/test_best_weights.h5", "cpu")
+    weights = run.data / "models/retina-unet/test_best_weights.h5"
+    monai = peer("torch", "monai_tiles.py", image, weights, "cpu")["fp32"]
     show(f"MONAI ({monai['settings']})", monai["seconds"], "s")
     rows = {"image 01, stride 5, with the region": (examples[:1], PUBLISHED), "whole": (examples, {"tile": "whole"})}
     for precision, folder in models.items():
@@ -42,8 +41,18 @@ def int8_folder(run):
     source = convert(f"timm:{RESNET}", run.scratch / "resnet", task="classify")
     calibration = sorted((run.data / "cats_dogs/training_set").glob("*/*.jpg"))[::5]
     quantized = quantize(source.folder, calibration, run.scratch / "resnet-int8", checked=False)
-    script = [sys.executable, HERE / "peers/torch_folder.py", RESNET, folder]
-    torch = json.loads(subprocess.run(script, capture_output=True, text=True, check=True).stdout.splitlines()[-1])
+    int8 = f"int8 ({quantized.layers - quantized.float_layers} of {quantized.layers} layers)"
+
+    def ours(model):
+        with serving(run, model) as (address, _), Client(address) as client:
+            seconds, results = timed(client.classify_many, model.name, paths)
+        return {"seconds": seconds, "labels": [source.manifest.labels.index(result.label) for result in results]}
+
+    tools = {"PyTorch": lambda: peer(None, "torch_folder.py", RESNET, folder, "cpu")["fp32"]}
+    tools |= {"fp32": partial(ours, source.folder), int8: partial(ours, quantized.folder)}
+    rounds = [{name: tool() for name, tool in tools.items()} for _ in range(3)]
+    best = {name: min((each[name] for each in rounds), key=lambda found: found["seconds"]) for name in tools}
+    torch = best["PyTorch"]
 
     def quality(labels):
         right = np.mean(
@@ -51,10 +60,6 @@ def int8_folder(run):
         )
         return f"accuracy {right:.3f}, {np.equal(labels, torch['labels']).mean():.1%} the same labels"
 
-    show(f"PyTorch ({torch['settings']}): {quality(torch['labels'])}", len(paths) / torch["seconds"], "images/s")
-    int8 = f"int8 ({quantized.layers - quantized.float_layers} of {quantized.layers} layers)"
-    for label, model in {"fp32": source.folder, int8: quantized.folder}.items():
-        with serving(run, model) as (address, _), Client(address) as client:
-            seconds, results = timed(lambda name: list(client.classify_many(name, paths)), model.name)
-        labels = [source.manifest.labels.index(result.label) for result in results]
-        show(f"{label}: {quality(labels)}", len(paths) / seconds, "images/s", PyTorch=torch["seconds"] / seconds)
+    for name, found in best.items():
+        label = " ".join(filter(None, [name, found.get("settings"), quality(found["labels"])]))
+        show(label, len(paths) / found["seconds"], "images/s", PyTorch=torch["seconds"] / found["seconds"])

@@ -9,6 +9,7 @@ import calls
 import decoding
 import device
 import load
+import photographs
 import quantizing
 import scale
 import scoring
@@ -29,11 +30,12 @@ USUAL = [
     *(load.bounded, load.event_loop, load.fairness),
     *(quantizing.int8_tiles, quantizing.int8_folder),
 ]
-ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, calls.lock, soak.soak, slides.slide_memory)}
+ON_REQUEST = [calls.lock, soak.soak, slides.slide_memory, photographs.gpu_folder]
+ALL = {benchmark.__name__: benchmark for benchmark in (*USUAL, *ON_REQUEST)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
-    "names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but lock, soak and slide_memory"
+    "names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}; default: all but the last {len(ON_REQUEST)}"
 )
 parser.add_argument("--data", type=Path, default=os.environ.get("TILELOOM_DATA"), help="default: TILELOOM_DATA")
 parser.add_argument("--device", default="cpu", choices=["cpu", "cuda:0"])

@@ -65,14 +65,13 @@ def peers(run):
     examples, on_gpu = drive(run), run.device != "cpu"
     np.save(image := run.scratch / "image.npy", preprocessed(run, examples[0].image))
     weights = run.data / "models/retina-unet/test_best_weights.h5"
-    scripts = {"MONAI": ("torch", "monai_tiles.py", image, weights, run.device)}
-    if not on_gpu:
-        scripts["Keras"] = ("keras", "keras_tiles.py", image, weights)
     others, ours = defaultdict(list), defaultdict(list)
-    for _ in range(3):  # In turns, so that a change in the machine's speed strikes all alike.
-        for name, script in scripts.items():
-            others[name].append(peer(*script))
-        for precision in ("fp32", "fp16")[: 1 + on_gpu]:
+    for _ in range(1 if on_gpu else 3):  # In turns, so that a change in the machine's speed strikes all alike.
+        for precision, result in peer("torch", "monai_tiles.py", image, weights, run.device).items():
+            others[f"MONAI in {precision}"].append(result)
+        if not on_gpu:
+            others["Keras"].append(peer("keras", "keras_tiles.py", image, weights))
+        for precision in run.precisions:
             for label, seconds in our_times(run, examples, precision):
                 ours[f"tileloom {precision}, {label}"].append(seconds)
 
@@ -88,11 +87,14 @@ def peers(run):
 
 def our_times(run, examples, precision):
     """Yields each setting's label, and its seconds for an image."""
+    on_gpu = run.device != "cpu"
+    repeats = 4 if on_gpu else 1  # A GPU's first run of a shape searches for kernels.
+    sets = {f"whole, TTA {tta}": {"tile": "whole", "tta": tta} for tta in ("none", "d4")}
     with serving(run, run.vessels, "--precision", precision) as (address, _), Client(address) as client:
         for label, region in (("every tile", None), ("with the region mask", examples[0].region)):
-            options = {"region": region, "repeats": 1 if run.device == "cpu" else 3, **PUBLISHED}
+            options = {"region": region, "repeats": repeats, **PUBLISHED}
             yield f"stride 5, {label}", timed(client.segment, "vessels", examples[0].image, **options)[0]
-        for tta in ("none", "d4"):
-            seconds, report = timed(client.evaluate, "vessels", examples, tile="whole", tta=tta)
+        for label, tiling in (sets | ({"stride 5, all images": PUBLISHED} if on_gpu else {})).items():
+            seconds, report = timed(client.evaluate, "vessels", examples, repeats=min(repeats, 2), **tiling)
             quality = f"ROC AUC {report.metrics['roc_auc']:.6f}, F1 {report.metrics['f1']:.4f}"
-            yield f"whole, TTA {tta}: {quality}", seconds / len(examples)
+            yield f"{label}: {quality}", seconds / len(examples)

@@ -28,15 +28,19 @@ def voxels(path):
 
 def volumes(run):
     """a 512x512x100 CT in tiles of 96, beside MONAI: reading, the network and writing, with the model loaded"""
+    ct, mask, repeats = large_ct(run), run.scratch / "ours.nii.gz", 1 if run.device == "cpu" else 4
     for name in ("UNet", "DynUNet"):
         source, folder = f"py:{HERE / 'peers/monai_volume.py'}:network", run.scratch / name
         convert(source, folder, args={"name": name}, task="segment", preprocess=STEPS, tile=96, preset="monai")
-        theirs = peer("torch", "monai_volume.py", name, large_ct(run), run.scratch / "monai")["seconds"]
-        with serving(run, folder) as (address, _), Client(address) as client:
-            ours, _ = timed(lambda name=name: client.segment(name, large_ct(run)).save(run.scratch / "ours.nii.gz"))
-        same = np.mean(voxels(run.scratch / "ours.nii.gz") == voxels(run.scratch / "monai/ct.nii.gz"))
-        show(f"{name}, MONAI", theirs, "s")
-        show(f"{name}, tileloom; the same class in {same:.4%} of the voxels", ours, "s", MONAI=theirs / ours)
+        theirs = peer("torch", "monai_volume.py", name, ct, run.scratch / "monai", run.device)
+        for precision, seconds in theirs.items():
+            show(f"{name}, MONAI in {precision}", seconds, "s")
+        for precision in run.precisions:
+            with serving(run, folder, "--precision", precision) as (address, _), Client(address) as client:
+                ours, _ = timed(lambda name: client.segment(name, ct).save(mask), name, repeats=repeats)
+            same = np.mean(voxels(mask) == voxels(run.scratch / "monai/fp32/ct.nii.gz"))
+            label = f"{name}, tileloom in {precision}; the same class in {same:.4%} of the voxels"
+            show(label, ours, "s", **{f"MONAI_in_{each}": seconds / ours for each, seconds in theirs.items()})
 
 
 def nnunet(run):
