@@ -7,7 +7,7 @@ import pytest
 
 from tileloom.core.limits import Limits
 from tileloom.server.scheduling.admission import Admission, reserve
-from tileloom.wire.errors import LimitExceeded, Overloaded
+from tileloom.wire.errors import InvalidSettings, LimitExceeded, Overloaded
 
 
 def with_admission(test):
@@ -99,3 +99,13 @@ async def test_any_mix_of_calls_ends_within_the_limit(admission):
             assert isinstance(outcome, Overloaded | asyncio.CancelledError | None)
         assert admission.used == 0 and not admission.queue
     assert len(served) > 600
+
+
+def test_a_size_may_have_a_unit(monkeypatch):
+    sizes = {"2G": 2 * 10**9, "2Gi": 2**31, "500 MB": 5 * 10**8, "512MiB": 2**29, "1000": 1000}
+    assert {text: Limits.from_environment(memory=text).memory for text in sizes} == sizes
+    monkeypatch.setenv("TILELOOM_MAX_BYTES", "3M")
+    assert Limits.from_environment().bytes == 3_000_000
+    for text in ("2g", "0", "1.5G", "G"):  # Docker's 2g is 2Gi, and Kubernetes has no such unit.
+        with pytest.raises(InvalidSettings, match="--max-memory must be a number of bytes, such as"):
+            Limits.from_environment(memory=text)

@@ -19,7 +19,7 @@ def start(*options):
 
 
 def test_workers_share_a_port_metrics_and_limits_and_are_replaced(models, tmp_path):
-    red, options = flat_colour(255, 0, 0), ("--workers", 2, "--max-memory", 60_000_000)
+    red, options = flat_colour(255, 0, 0), ("--workers", 2, "--max-memory", "60M")
     with (
         served(models / "colour", tmp_path / "log", *options) as server,
         Client(server.address, connections=32) as client,

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -45,6 +46,15 @@ def _whole_number(variable: str, text: str) -> int:
     return int(text)
 
 
+def _size(variable: str, text: str) -> int:
+    """Bytes, with a unit as Kubernetes spells it."""
+    if not (match := re.fullmatch(r"0*([1-9][0-9]*) ?(?:([MGT])(i?)B?)?", text)):
+        raise InvalidSettings(f"{variable} must be a number of bytes, such as 500M, 2G or 2Gi; got {text!r}")
+    number, unit, binary = match.groups()
+    factor: int = (1024 if binary else 1000) ** ("MGT".index(unit) + 2) if unit else 1
+    return int(number) * factor
+
+
 @dataclass(frozen=True)
 class Limits:
     """Each limit NAME has the flag --max-NAME on `serve`, and the variable TILELOOM_MAX_NAME."""
@@ -71,13 +81,14 @@ class Limits:
     """No limit, but how many processes share `memory` and `calls`, which are then each one's part."""
 
     @classmethod
-    def from_environment(cls, **given: int | None) -> "Limits":
+    def from_environment(cls, **given: int | str | None) -> "Limits":
         """The limits given, else those in the environment, else the defaults."""
         chosen = {}
         for field in (field for field in fields(cls) if field.name != "workers"):
             variable = f"TILELOOM_MAX_{field.name.upper()}"
             text = str(given.get(field.name) or os.environ.get(variable) or field.default)
-            chosen[field.name] = _whole_number(variable, text)
+            read = _size if field.name in ("bytes", "memory") else _whole_number
+            chosen[field.name] = read(f"--max-{field.name}" if given.get(field.name) else variable, text)
         return cls(**chosen)
 
     def check(self, name: str, amount: int, what: str) -> None:

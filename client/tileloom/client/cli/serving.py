@@ -14,14 +14,14 @@ from tileloom.wire.access import read_token
 
 @dataclass(frozen=True)
 class LimitOptions:
-    max_bytes: Annotated[int | None, Option(min=1, help="The largest request.")] = None
+    max_bytes: Annotated[str | None, Option(metavar="SIZE", help="The largest request, such as 500M.")] = None
     max_pixels: Annotated[int | None, Option(min=1, help="The most pixels in one image.")] = None
     max_tiles: Annotated[int | None, Option(min=1, help="The most tiles for one image.")] = None
     max_items: Annotated[int | None, Option(min=1, help="The most images in one message.")] = None
     max_values: Annotated[int | None, Option(min=1, help="The most scores or features held for one call.")] = None
     max_folds: Annotated[int | None, Option(min=1, help="The most folds of one cross-validation.")] = None
     max_calls: Annotated[int | None, Option(min=1, help="The most calls in flight.")] = None
-    max_memory: Annotated[int | None, Option(min=1, help="The bytes that calls in flight may need.")] = None
+    max_memory: Annotated[str | None, Option(metavar="SIZE", help="What calls in flight may need, such as 2G.")] = None
     max_idle: Annotated[int | None, Option(min=1, help="The seconds that a stream may keep the server waiting.")] = None
 
 

@@ -8,8 +8,8 @@ from tileloom.client.tuning.candidates import Setting
 
 T = TypeVar("T")
 
-_NOISE = 1.03
-"""A change of runtime must be this much faster to count as faster."""
+_NOISE = 1.1
+"""A change of runtime must be this much faster to count as faster, since two runs of one setting differ as much."""
 _FEWEST_TO_SPLIT = 4
 """An interval needs two groups, and the choice should have as many."""
 

@@ -120,10 +120,7 @@ class Segmenter:
         engine = self._engine
         in_flight, cost = self._budget(image, scores)
         async with working(engine, cost + extra_bytes):
-            prepared, sizing, tiler, canvas = await engine.offload(
-                lambda: self._lay_out(self._prepare(image, region), scores)
-            )
-            pipeline = Pipeline(tiler, canvas, prepared.wanted)
+            prepared, sizing, pipeline, canvas = await engine.offload(self._lay_out, image, region, scores)
             tiles = await BlockRunner(engine, self._model, self._caller, pipeline).run(sizing, in_flight)
             mask, found = await engine.offload(self._finish, canvas, prepared)
         return Segmented(mask, found, prepared.region, image.geometry, tiles, canvas.confidence)
@@ -136,7 +133,10 @@ class Segmenter:
             mask = read_mask(region, "region", 2, self._engine.limits, image.size, geometry=image.geometry)
             return PreparedImage(pixels, inverse, mask, inverse.needed(mask.ids.view(bool)))
 
-    def _lay_out(self, image: PreparedImage, scores: bool) -> tuple[PreparedImage, Sizing, Tiler, Canvas]:
+    def _lay_out(
+        self, source: LazyImage, region: ImageData | None, scores: bool
+    ) -> tuple[PreparedImage, Sizing, Pipeline, Canvas]:
+        image = self._prepare(source, region)
         devices, seconds = self._engine.devices, self._engine.metrics.stage_seconds(self._model.name, "model")
         device = devices[next(_turns) % len(devices)]  # An image's sums stay on one device.
 
@@ -149,7 +149,7 @@ class Segmenter:
         sizing = self._size(image.pixels.shape[:-1], image.wanted)
         tiler = Tiler(run_kernel, self._network, image.pixels, sizing.grids, sizing.block_tiles, image.inverse)
         canvas = Canvas(run_kernel, image.inverse.covered_size, self._outputs, self.rule, scores)
-        return image, sizing, tiler, canvas
+        return image, sizing, Pipeline(tiler, canvas, image.wanted), canvas
 
     def _finish(self, canvas: Canvas, image: PreparedImage) -> tuple[Array, Array | None]:
         """The mask and the scores on the input's grid. Outside the region, or what was trimmed, the class is 0."""
