@@ -27,10 +27,14 @@ def scoring(run):
             for e in examples
         ]
         ready = [Example(prediction=m, truth=t, region=r) for m, t, r in zip(maps, truths, regions, strict=True)]
-        through_rpc, report = timed(client.evaluate, None, ready, task="segment", labels=["a", "b"], repeats=5)
-    scores, truth = np.array(maps)[np.array(regions)], np.array(truths)[np.array(regions)]
-    np.savez(pixels := run.scratch / "pixels.npz", scores=scores, truth=truth)
-    others = peer("torch", "scorers.py", pixels)
+        scores, truth = np.array(maps)[np.array(regions)], np.array(truths)[np.array(regions)]
+        np.savez(pixels := run.scratch / "pixels.npz", scores=scores, truth=truth)
+        ours, theirs = [], []
+        for _ in range(3):  # In turns, so that a change in the machine's speed strikes all alike.
+            ours.append(timed(client.evaluate, None, ready, task="segment", labels=["a", "b"], repeats=5))
+            theirs.append(peer("torch", "scorers.py", pixels))
+    through_rpc, report = min(ours, key=lambda pair: pair[0])
+    others = {name: min((each[name] for each in theirs), key=lambda found: found["seconds"]) for name in theirs[0]}
 
     def in_process():
         histogram, called = Histogram.of(scores, truth), scores >= 0.5

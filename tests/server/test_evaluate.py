@@ -1,5 +1,7 @@
 """Evaluate's figures where they could be wrong without an error."""
 
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,10 +11,11 @@ from scipy import stats
 from sklearn import metrics as sk
 
 from tileloom.client import Client, Example, InvalidSettings
+from tileloom.core.io.decode import LazyImage
 from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.histogram import Histogram
 from tileloom.core.metrics.masks import Curves
-from toys import encode, graph, make_model, noise
+from toys import encode, flat_colour, graph, make_model, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TWO = {"task": "segment", "labels": ["no", "yes"]}
@@ -242,3 +245,21 @@ def test_small_components_are_removed_before_scoring(client):
     options = ({}, {"min_size": 2}, {"largest": True})
     found = [client.evaluate("identity", [Example(image, truth)], **own).metrics["precision"] for own in options]
     assert found == approx([64 / 65, 1, 1])
+
+
+def test_one_stream_decodes_on_every_core(models, monkeypatch):
+    """A GPU is fed only as fast as the host decodes. The barrier breaks unless eight threads are at it together."""
+    barrier, seen, decode = threading.Barrier(8), set(), LazyImage.decode
+
+    def together(image, *arguments, **options):
+        if len(seen) < barrier.parties and threading.get_ident() not in seen:
+            seen.add(threading.get_ident())
+            barrier.wait(10)
+        return decode(image, *arguments, **options)
+
+    monkeypatch.setenv("TILELOOM_THREADS", "8")
+    examples = [Example(encode(flat_colour(200, 0, 0, side=300)), label="red")] * 8 * 64
+    with Client.local(models / "colour") as client:
+        monkeypatch.setattr(LazyImage, "decode", together)
+        assert client.evaluate("colour", examples).metrics["accuracy"] == 1
+    assert len(seen) == barrier.parties

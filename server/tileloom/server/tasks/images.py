@@ -41,6 +41,11 @@ _BYTES_A_VALUE = 12
 """At worst an input is held as float32 three times: preprocessed, in its chunk, and in its batch."""
 
 
+def chunks_in_work(engine: Engine) -> int:
+    """One for each core to decode, and one on the device."""
+    return engine.cores + 1
+
+
 async def gather_if_small(
     engine: Engine, key: Hashable, images: Sequence[Item], work: Callable[[Sequence[Item]], Awaitable[list[R]]]
 ) -> list[R]:
@@ -92,7 +97,7 @@ async def run_images(
         # A live call is spread over the cores. An evaluation has several messages in work, which does that already.
         batch = session.batch_sizes(shape)[-1]
         size = min(max(_LEAST_CHUNK, batch // engine.cores if caller.live else 2 * batch), _MOST_CHUNK)
-        workers = min(math.ceil(len(images) / size), engine.cores + 1)
+        workers = min(math.ceil(len(images) / size), chunks_in_work(engine))
     while size * workers > 1 and cost(size, workers) > engine.limits.memory // 2:
         size, workers = (size, workers - 1) if workers > 1 else (size // 2, 1)
     async with working(engine, cost(size, workers)):

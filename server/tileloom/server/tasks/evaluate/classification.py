@@ -19,6 +19,7 @@ from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.classify import classify, light_images
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.evaluate.truth import LabelSet
+from tileloom.server.tasks.images import chunks_in_work
 from tileloom.wire.errors import InvalidInput, TileloomError, attempt
 from tileloom.wire.settings import EvaluateSettings
 
@@ -27,10 +28,9 @@ _SCORES = "scores/1"
 
 
 class ClassificationEvaluation:
-    window = 3
-
     def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings) -> None:
         self._engine, self._model, self._settings = engine, model, settings
+        self.window = chunks_in_work(engine)
         self._labels, self._classes = LabelSet(settings, model is not None), Classes.of(settings)
         stored = model.manifest.threshold if model else None
         self._rule = Rule.settle(self._classes.multilabel, len(self._classes), settings.threshold, stored)

@@ -13,6 +13,7 @@ from tileloom.server.scheduling.engine import Engine
 from tileloom.server.tasks.evaluate.records import Example, ItemResult, ItemState, Outcome
 from tileloom.server.tasks.evaluate.truth import LabelSet
 from tileloom.server.tasks.features import Extractor
+from tileloom.server.tasks.images import chunks_in_work
 from tileloom.wire.errors import InvalidInput, attempt
 from tileloom.wire.settings import EvaluateSettings
 
@@ -24,11 +25,10 @@ _KEPT_IMAGE_BYTES = 2**28
 class FeatureEvaluation:
     """The part of `Evaluation` that verification and cross-validation share."""
 
-    window = 3
     quick_items = 0
 
     def __init__(self, engine: Engine, model: Model | None, settings: EvaluateSettings) -> None:
-        self.engine, self.settings = engine, settings
+        self.engine, self.settings, self.window = engine, settings, chunks_in_work(engine)
         self.labels = LabelSet(settings, model is not None)
         self._extractor = Extractor(engine, model, settings.features, Caller(live=False)) if model else None
         self._length = self._extractor.length if self._extractor else 0
