@@ -11,7 +11,7 @@ from tileloom.convert import quantize
 from tileloom.convert.graph import Runner
 from tileloom.convert.parity import noise_image
 from tileloom.convert.quantization import search
-from tileloom.convert.quantization.agreement import measure
+from tileloom.convert.quantization.agreement import measure, squared_error
 from tileloom.convert.quantization.rewrites import use_integer_operators
 from tileloom.core.model.folder import read_model
 from tileloom.server import embedded
@@ -56,6 +56,8 @@ def test_agreement_counts_changed_answers_by_how_sure_they_were(models):
     before, after = np.log([[0.9, 0.05, 0.05], [0.5, 0.4, 0.1]]), np.log([[0.8, 0.1, 0.1], [0.3, 0.6, 0.1]])
     found = measure(before, after, manifest)
     assert (found.share, found.loss) == pytest.approx((0.5, 0.05))
+    assert squared_error(before, before + 5, manifest) == pytest.approx(0)
+    assert squared_error(before, before + 5, read_model(models / "colours").manifest) == pytest.approx(25)
     maps = np.zeros((2, 1, 1, 100, 100), np.float32)
     maps[0, ..., :3], maps[1, ..., :1] = 1, 1  # 98% of the pixels agree, and the small class's Dice is a half.
     found = measure(*maps, read_model(models / "identity").manifest)

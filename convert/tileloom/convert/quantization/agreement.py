@@ -23,12 +23,24 @@ class Agreement:
     """
 
 
-def _probabilities(outputs: Array, manifest: Manifest) -> Array:
+def _rows(outputs: Array, manifest: Manifest) -> Array:
     """(images or pixels, channels)."""
     channels = manifest.output.channels
     if not manifest.output.layout.endswith("C"):
         outputs = outputs.reshape(len(outputs), channels, -1).swapaxes(1, 2)
-    rows = outputs.reshape(-1, channels)
+    return outputs.reshape(-1, channels)
+
+
+def squared_error(expected: Array, found: Array, manifest: Manifest) -> float:
+    """The mean, less any shift of all logits together, which a softmax does not see."""
+    spec, errors = manifest.output, found - expected
+    if manifest.task in ("classify", "segment") and spec.kind == "logits" and spec.channels > 1 and not spec.regions:
+        return float(_rows(errors, manifest).var(axis=1).mean())
+    return float(np.square(errors).mean())
+
+
+def _probabilities(outputs: Array, manifest: Manifest) -> Array:
+    rows = _rows(outputs, manifest)
     if manifest.output.regions:
         return np.asarray((1 + np.tanh(rows / 2)) / 2)
     return activate(rows, manifest)

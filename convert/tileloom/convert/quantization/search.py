@@ -13,7 +13,7 @@ import onnx
 
 from tileloom.convert.conversion import explained
 from tileloom.convert.graph import Runner, is_quantized, producers
-from tileloom.convert.quantization.agreement import Agreement, measure
+from tileloom.convert.quantization.agreement import Agreement, measure, squared_error
 from tileloom.convert.quantization.qdq import LAYERS, Statistics, calibrate, narrow_before_relus, to_qdq
 from tileloom.convert.quantization.rewrites import fold_constants, use_integer_operators
 from tileloom.convert.quantization.samples import Image, take_inputs
@@ -85,7 +85,7 @@ def quantize(
     with explained(f"quantise {stored.name}"):
         reference = Runner(original)
         expected = _run(reference, calibrating), _run(reference, held_out)
-        for candidate in _candidates(original, calibrating, expected[0]):
+        for candidate in _candidates(original, calibrating, expected[0], manifest):
             runner = Runner(candidate.graph)
             agreement = measure(expected[0], _run(runner, calibrating), manifest)
             if agreement.loss <= max_loss:
@@ -120,7 +120,9 @@ def _run(runner: Runner, batches: Sequence[Array]) -> Array:
     return np.concatenate([runner.run_fixed(batch, None) for batch in batches])
 
 
-def _candidates(original: onnx.ModelProto, batches: Sequence[Array], expected: Array) -> Iterator[_Candidate]:
+def _candidates(
+    original: onnx.ModelProto, batches: Sequence[Array], expected: Array, manifest: Manifest
+) -> Iterator[_Candidate]:
     """int8 graphs, each with one more group of layers in float: the one that adds most error for the work it saves."""
     model = fold_constants(original)
     use_integer_operators(model)
@@ -138,7 +140,7 @@ def _candidates(original: onnx.ModelProto, batches: Sequence[Array], expected: A
 
     def harm(group: list[str]) -> float:
         found = _run(Runner(candidate(group).graph), batches[:_RANKING_BATCHES])
-        return float(np.square(found - expected[: len(found)]).mean()) / sum(costs[name] for name in group)
+        return squared_error(expected[: len(found)], found, manifest) / sum(costs[name] for name in group)
 
     chosen = set(costs)
     yield candidate(chosen)
