@@ -24,7 +24,7 @@ def int8_tiles(run):
     rows = {"image 01, stride 5, with the region": (examples[:1], PUBLISHED), "whole": (examples, {"tile": "whole"})}
     for precision, folder in models.items():
         if precision == "int8":
-            rows["whole, TTA flips"] = examples, {"tile": "whole", "tta": "flips"}
+            rows["whole, six views of d4"] = examples, {"tile": "whole", "tta": "d4", "views": 6}
             rows["whole, TTA d4"] = examples, {"tile": "whole", "tta": "d4"}
         with serving(run, folder) as (address, _), Client(address) as client:
             for label, (items, tiling) in rows.items():
