@@ -21,7 +21,7 @@ from tileloom.core.model.builder import Builder
 HERE = Path(__file__).parent
 TILELOOM = [sys.executable, "-m", "tileloom.client.cli"]
 PEERS = {
-    "torch": ["torch==2.13.0", "monai", "torchmetrics", "scikit-learn", "h5py"],
+    "torch": ["torch==2.13.0", "monai", "torchmetrics", "scikit-learn", "h5py", "nibabel"],
     "keras": ["tensorflow==2.20.*"],
     "triton": ["nvidia-pytriton", "onnxruntime", "opencv-python-headless"],
     "mlserver": ["mlserver", "onnxruntime"],
