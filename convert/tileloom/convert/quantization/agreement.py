@@ -6,6 +6,7 @@ import numpy as np
 
 from tileloom.core.model.manifest import Manifest
 from tileloom.core.model.tensors import activate
+from tileloom.core.tiling.kernels import Outputs
 from tileloom.core.types import Array
 
 _FEWEST_PIXELS = 100
@@ -33,8 +34,8 @@ def _rows(outputs: Array, manifest: Manifest) -> Array:
 
 def squared_error(expected: Array, found: Array, manifest: Manifest) -> float:
     """The mean, less any shift of all logits together, which a softmax does not see."""
-    spec, errors = manifest.output, found - expected
-    if manifest.task in ("classify", "segment") and spec.kind == "logits" and spec.channels > 1 and not spec.regions:
+    outputs, errors = Outputs.of(manifest, blends_logits=False), found - expected
+    if manifest.task != "embed" and outputs.kind == "logits" and not outputs.independent:
         return float(_rows(errors, manifest).var(axis=1).mean())
     return float(np.square(errors).mean())
 
