@@ -78,6 +78,13 @@ def test_a_networks_cost_comes_from_its_graph():
     assert (cost.multiplications, cost.activation_bytes) == (5 * 9, 4 * (1 + 16))
 
 
+def test_int8_weights_do_not_count_as_activations():
+    text = "(float[N,64] x) => (float[N,64] y) { w = DequantizeLinear(q, step) y = MatMul(x, w) }"
+    dense = graph(text, q=np.ones((64, 64), np.int8), step=np.float32(0.1))
+    cost = estimate_cost(dense.SerializeToString(), (1, 64))
+    assert (cost.multiplications, cost.activation_bytes) == (64, 8)
+
+
 def test_the_cost_is_known_past_arithmetic_on_shapes():
     enlarging = graph(
         """(float[N,1,H,W] x) => (float[N,1,A,B] y) <int64[4] times = {1, 1, 16, 16}, int64[4] over = {1, 1, 4, 4}> {

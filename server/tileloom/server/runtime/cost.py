@@ -61,6 +61,7 @@ def estimate_cost(graph: bytes, shape: tuple[int, ...]) -> Cost:
     """For a batch of this shape. A tensor whose shape cannot be inferred counts as the largest so far."""
     model = onnx.load_from_string(graph)
     weights = max(len(graph), 4 * sum(math.prod(tensor.dims) for tensor in model.graph.initializer))
+    constants = {tensor.name for tensor in model.graph.initializer} | {""}
     shapes, nodes = _infer_shapes(model, shape), model.graph.node
     last_use = {name: index for index, node in enumerate(nodes) for name in needs(node)}
     products = [_products_for_each_output(node, shapes) for node in nodes]
@@ -68,7 +69,8 @@ def estimate_cost(graph: bytes, shape: tuple[int, ...]) -> Cost:
     alive: dict[str, int] = {}
     peak, largest, multiplications = 0, math.prod(shape), 0
     for index, node in enumerate(nodes):
-        if node.op_type == "Constant":
+        if constants.issuperset(needs(node)):  # Such as an int8 weight's way back to floats, which is never taken.
+            constants.update(node.output)
             continue
         alive |= {
             name: _stored_values(node, shapes[name], blocked) if name in shapes else largest for name in node.output
