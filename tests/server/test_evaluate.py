@@ -15,6 +15,7 @@ from tileloom.core.io.decode import LazyImage
 from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.histogram import Histogram
 from tileloom.core.metrics.masks import Curves
+from tileloom.core.metrics.reading import MaskReader
 from toys import encode, flat_colour, graph, make_model, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -247,19 +248,24 @@ def test_small_components_are_removed_before_scoring(client):
     assert found == approx([64 / 65, 1, 1])
 
 
-def test_one_stream_decodes_on_every_core(models, monkeypatch):
+@pytest.mark.parametrize("ready", [False, True])
+def test_one_stream_works_on_every_core(models, monkeypatch, ready):
     """A GPU is fed only as fast as the host decodes. The barrier breaks unless eight threads are at it together."""
-    barrier, seen, decode = threading.Barrier(8), set(), LazyImage.decode
+    owner, name = (MaskReader, "read_ready") if ready else (LazyImage, "decode")
+    barrier, seen, work = threading.Barrier(8), set(), getattr(owner, name)
 
-    def together(image, *arguments, **options):
+    def together(*arguments, **options):
         if len(seen) < barrier.parties and threading.get_ident() not in seen:
             seen.add(threading.get_ident())
             barrier.wait(10)
-        return decode(image, *arguments, **options)
+        return work(*arguments, **options)
 
     monkeypatch.setenv("TILELOOM_THREADS", "8")
-    examples = [Example(encode(flat_colour(200, 0, 0, side=300)), label="red")] * 8 * 64
+    photo, mask = encode(flat_colour(200, 0, 0, side=300)), np.eye(8, dtype=np.uint8)
     with Client.local(models / "colour") as client:
-        monkeypatch.setattr(LazyImage, "decode", together)
-        assert client.evaluate("colour", examples).metrics["accuracy"] == 1
-    assert len(seen) == barrier.parties
+        monkeypatch.setattr(owner, name, together)
+        if ready:
+            report = client.evaluate(None, [Example(prediction=mask, truth=mask)] * 8, **TWO)
+        else:
+            report = client.evaluate("colour", [Example(photo, label="red")] * 8 * 64)
+    assert report.metrics["accuracy"] == 1 and len(seen) == barrier.parties

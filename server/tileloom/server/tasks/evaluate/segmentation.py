@@ -58,7 +58,8 @@ class SegmentationEvaluation:
         self._tally = MaskTally(self._metrics, settings)
         self._merging = threading.Lock()
         self._wholes: dict[str, _Whole] = {}
-        self.window, self.quick_items = 2 + len(engine.devices), 0
+        # A model spreads one image over its device, but a ready prediction is the work of one core.
+        self.window, self.quick_items = 2 + len(engine.devices) if model else engine.cores + 1, 0
 
     def resolve(self, example: Example) -> Example | None:
         return example
