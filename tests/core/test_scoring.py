@@ -12,6 +12,7 @@ from sklearn.calibration import calibration_curve
 from tileloom.client import Example
 from tileloom.core.metrics.curves import areas, best_f1
 from tileloom.core.metrics.histogram import Histogram, merge
+from tileloom.core.metrics.pooling import PooledHistograms
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 seeds = st.integers(0, 10**6)
@@ -56,6 +57,17 @@ def test_merging_does_not_depend_on_order_or_split(seed, bins):
         total = merge([total, Histogram.of(scores[part], truth[part], bins)], bins)
     assert len(whole.low) <= bins
     np.testing.assert_equal(vars(total), vars(whole))
+
+
+@pytest.mark.parametrize(("items", "pixels"), [(150, 100), (9, 20_000)])
+def test_items_that_wait_to_be_merged_all_count(items, pixels):
+    rng, pooled = np.random.default_rng(0), PooledHistograms()
+    scores, truth = rng.random((items, pixels), np.float32), rng.random((items, pixels)) < 0.3
+    for item in range(items):
+        pooled.add({1: Histogram.of(scores[item], truth[item])}, [("odd", str(item % 2))])
+    np.testing.assert_equal(vars(pooled.of(None)[1]), vars(Histogram.of(scores.ravel(), truth.ravel())))
+    odd = Histogram.of(scores[1::2].ravel(), truth[1::2].ravel(), 8192)
+    np.testing.assert_equal(vars(pooled.of(("odd", "1"))[1]), vars(odd))
 
 
 @given(seeds)

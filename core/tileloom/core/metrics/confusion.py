@@ -13,14 +13,14 @@ _CHUNK = 2**22
 
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(np.equal(denominator, 0), np.nan, np.divide(numerator, denominator))
+    return np.asarray(numerator / np.where(denominator == 0, np.nan, denominator))
 
 
 def mean_defined(values: Array, weights: Array | float = 1.0) -> Array:
     """The weighted mean, along the last axis, of the values that are not NaN."""
-    counted = np.where(np.isnan(values), 0, weights)
-    return ratio((np.nan_to_num(values) * counted).sum(axis=-1), counted.sum(axis=-1))
+    undefined = np.isnan(values)
+    counted = np.where(undefined, 0, weights)
+    return ratio((np.where(undefined, 0, values) * counted).sum(axis=-1), counted.sum(axis=-1))
 
 
 def confusion_matrix(truth: Array, predicted: Array, classes: int) -> Array:

@@ -83,8 +83,8 @@ class Histogram:
 def _find_bins(keys: Array, bins: int, dropped: int) -> tuple[Array, Array, int]:
     """Each bin's first and last place in sorted keys, after dropping as few more bits as leave at most so many."""
     changed = keys[1:] ^ keys[:-1]
-    if len(changed) >= bins:  # Every change that is as large as this one must go.
-        dropped = max(dropped, int(np.partition(changed, -bins)[-bins]).bit_length())
+    if np.count_nonzero(changed >= 1 << dropped) >= bins:  # Every change that is as large as this one must go.
+        dropped = int(np.partition(changed, -bins)[-bins]).bit_length()
     is_edge = np.ones(len(keys) + 1, bool)
     np.greater_equal(changed, 1 << dropped, out=is_edge[1:-1])
     edges = np.flatnonzero(is_edge)
@@ -111,7 +111,8 @@ def merge(parts: Sequence[Histogram], bins: int = FINE) -> Histogram:
     if len(parts) > 1:
         order = np.argsort(low, kind="stable")
         # A part's bin lies within one of the result's, so the highest scores can be sorted by themselves.
-        low, high, negatives, positives = low.take(order), np.sort(high), negatives.take(order), positives.take(order)
+        high.sort(kind="stable" if len(parts) == 2 else None)  # A stable sort is quick to join two sorted runs.
+        low, negatives, positives = low.take(order), negatives.take(order), positives.take(order)
     starts, lasts, dropped = _find_bins(low, bins, max(part.dropped_bits for part in parts))
     negatives, positives = (_sum_bins(counts, starts, lasts) for counts in (negatives, positives))
     return Histogram(low.take(starts), high.take(lasts), negatives, positives, dropped)

@@ -9,8 +9,9 @@ from tileloom.core.metrics.bootstrap import Resampler
 from tileloom.core.metrics.confusion import mean_defined, occurs, overall_figures, support
 from tileloom.core.metrics.curves import class_areas
 from tileloom.core.metrics.estimates import estimate
-from tileloom.core.metrics.histogram import FINE, Histogram, merge
+from tileloom.core.metrics.histogram import Histogram, merge
 from tileloom.core.metrics.masks import Curves, Overlap
+from tileloom.core.metrics.pooling import PooledHistograms
 from tileloom.core.metrics.report import Figures, ItemKey, Results, Row, Slice, build_report
 from tileloom.core.metrics.segmentation import FACTS, MaskMetrics, State
 from tileloom.core.metrics.table import ItemTable
@@ -19,7 +20,6 @@ from tileloom.wire.errors import InvalidInput
 from tileloom.wire.geometry import UNITS
 from tileloom.wire.settings import EvaluateSettings
 
-_SLICE_BINS = 2**13
 _CLASS_COLUMNS = {"dice": "f1", "iou": "iou", "precision": "precision", "recall": "recall"}
 
 
@@ -47,14 +47,13 @@ class MaskTally:
         self._adding = threading.Lock()
         self._items: list[_Item] = []
         self._overlap = np.zeros(metrics.overlap.shape, np.int64)
-        self._histograms: dict[Slice | None, dict[int, Histogram]] = {None: {}}
+        self._pooled = PooledHistograms()
         """Exact enough for the areas, which an item's own coarse histogram is not."""
 
     @property
     def values(self) -> int:
         """About how many numbers are held."""
-        classes = len(self._classes.with_scores)
-        return classes * (len(self._items) * (3 * self._bins + 16) + (len(self._histograms) - 1) * 6 * _SLICE_BINS)
+        return len(self._classes.with_scores) * (len(self._items) * (3 * self._bins + 16) + self._pooled.slice_values)
 
     def describe(self, state: State) -> Row:
         """The row of a state that is not added, such as a part's."""
@@ -85,10 +84,7 @@ class MaskTally:
         with self._adding:
             self._items.append(item)
             self._overlap += state[Overlap.name]
-            for scope in (None, *key.slices.items()):
-                sums = self._histograms.setdefault(scope, {})
-                for index, own in histograms.items():
-                    sums[index] = merge([sums.get(index, Histogram.empty()), own], _SLICE_BINS if scope else FINE)
+            self._pooled.add(histograms, key.slices.items())
         return self._row(state, counts, per_class, figures)
 
     def _coarse(self, histograms: dict[int, Histogram]) -> Array | None:
@@ -168,7 +164,7 @@ class MaskTally:
         return ItemTable(counts[:, 0].sum(axis=1), tp, tp + fp, tp + fn, scores, class_means=class_means)
 
     def _score(self, table: ItemTable, resampler: Resampler, scope: Slice | None) -> Figures:
-        classes, histograms = self._classes, self._histograms[scope] if table.scores else {}
+        classes, histograms = self._classes, self._pooled.of(scope) if table.scores else {}
         mirrored = {0: histograms[1].mirrored()} if classes.binary and histograms else {}
         figures = Figures(**vars(estimate(table, classes, resampler, class_areas(mirrored | histograms, len(classes)))))
         true, called = table.actual > 0, table.predicted > 0
