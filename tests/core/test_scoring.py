@@ -10,8 +10,10 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from tileloom.client import Example
+from tileloom.core.metrics.classes import Classes
 from tileloom.core.metrics.curves import areas, best_f1
 from tileloom.core.metrics.histogram import Histogram, merge
+from tileloom.core.metrics.masks import Curves
 from tileloom.core.metrics.pooling import PooledHistograms
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -48,6 +50,26 @@ def test_binned_areas_hold_for_timid_and_overconfident_models(sharpness):
     assert areas(merge(parts)) == approx(reference_areas(truth, scores), abs=1e-5)
 
 
+TIES = {
+    "a flat item": lambda scores: np.where(np.arange(10)[:, None] == 0, np.float32(0.5), scores),
+    "a flat border": lambda scores: np.where(np.arange(20_000) < 5000, np.float32(0.61), scores),
+    "clipping": lambda scores: scores.clip(0.1, 0.9),
+    "rounded items": lambda scores: np.where(np.arange(10)[:, None] < 3, scores.round(1), scores),
+    "ties that share a bin": lambda scores: np.where(scores < 0.3, 0.4 + (scores < 0.2) * 1e-6, scores).astype("f4"),
+}
+
+
+@pytest.mark.parametrize("kind", TIES)
+def test_large_ties_among_other_scores_are_steps_of_the_curve(kind):
+    rng, curves = np.random.default_rng(0), Curves(Classes("segment", ("no", "yes")))
+    truth = rng.random((10, 20_000)) < 0.3
+    scores = TIES[kind](sigmoid(rng.normal(size=truth.shape) + truth * 2 - 1))
+    total = merge([curves.unpack(curves.pack([part]))[1] for part in map(Histogram.of, scores, truth)])
+    assert total.dropped_bits and areas(total) == approx(reference_areas(truth.ravel(), scores.ravel()), abs=1e-5)
+    opposite = reference_areas(~truth.ravel(), 1 - scores.ravel().astype(float))
+    assert areas(total.mirrored()) == approx(opposite, abs=1e-5)
+
+
 @given(seeds, st.integers(2, 300))
 def test_merging_does_not_depend_on_order_or_split(seed, bins):
     rng = np.random.default_rng(seed)
@@ -56,7 +78,8 @@ def test_merging_does_not_depend_on_order_or_split(seed, bins):
     for part in np.array_split(rng.permutation(900), 5):
         total = merge([total, Histogram.of(scores[part], truth[part], bins)], bins)
     assert len(whole.low) <= bins
-    np.testing.assert_equal(vars(total), vars(whole))
+    np.testing.assert_equal(vars(total) | {"ties": None}, vars(whole) | {"ties": None})
+    assert [counts.sum() for counts in total.with_ties_apart()[:2]] == approx([(~truth).sum(), truth.sum()])
 
 
 @pytest.mark.parametrize(("items", "pixels"), [(150, 100), (9, 20_000)])

@@ -53,7 +53,7 @@ def binned_areas(negatives: Array, positives: Array, tied: Array | None = None) 
 def areas(histogram: Histogram) -> dict[str, Array]:
     if not len(histogram.low):
         return {name: np.array(np.nan) for name in AREAS}
-    return binned_areas(histogram.negatives, histogram.positives, histogram.low == histogram.high)
+    return binned_areas(*histogram.with_ties_apart())
 
 
 def sweep(histogram: Histogram) -> tuple[Array, Array, Array]:

@@ -3,6 +3,9 @@
 Scores are binned by the float bits of min(p, 1 - p), so bins are finest near 0 and 1, where a confident
 model puts its scores. Low bits are dropped only as far as the number of bins demands: few distinct
 scores are kept exactly, and the result does not depend on the order of merging.
+
+Tied scores make one step of a curve, where other scores in a bin make a slope. So a score that fills much of an item,
+such as a flat background's or a clipped map's, is also counted by itself.
 """
 
 from collections.abc import Sequence
@@ -20,6 +23,8 @@ _HALF = 0x3F000000
 """The bits of 0.5. Up to there, a score's bits are its key."""
 _LONG_BIN = 32
 _CHUNK = 2**22
+_TIE_PROBES, _LEAST_TIE = 4096, 4
+"""A tie is found where it spans two of so many evenly spaced places in an item's sorted scores."""
 
 
 def to_keys(scores: Array) -> Array:
@@ -49,6 +54,8 @@ class Histogram:
     negatives: Array
     positives: Array
     dropped_bits: int = 0
+    ties: "Histogram | None" = None
+    """The large ties, whose counts are in the bins above too."""
 
     @classmethod
     def empty(cls) -> "Histogram":
@@ -70,14 +77,51 @@ class Histogram:
         upper = keys[keys.searchsorted(np.uint32(_HALF), "right") :]
         upper[:] = to_keys(upper.view(np.float32))
         starts, lasts, dropped = _find_bins(keys, bins, 0)
+        ties = _find_ties(packed, bins)
         packed &= 1
         positives = _sum_bins(packed.view(np.int32), starts, lasts).astype(np.int64)
-        return cls(keys.take(starts), keys.take(lasts), lasts - starts - positives + 1, positives, dropped)
+        return cls(keys.take(starts), keys.take(lasts), lasts - starts - positives + 1, positives, dropped, ties)
 
     def mirrored(self) -> "Histogram":
         """The other class's histogram, where there are two."""
         low, high = _ONE - self.high[::-1], _ONE - self.low[::-1]
-        return Histogram(low, high, self.positives[::-1], self.negatives[::-1], self.dropped_bits)
+        ties = self.ties and self.ties.mirrored()
+        return Histogram(low, high, self.positives[::-1], self.negatives[::-1], self.dropped_bits, ties)
+
+    def with_ties_apart(self) -> tuple[Array, Array, Array]:
+        """Negatives, positives and whether all scores are equal, for bins that are cut at each large tie.
+
+        The rest of such a bin is taken to be spread evenly over its range.
+        """
+        tied, ties = self.low == self.high, self.ties
+        if ties is None:
+            return self.negatives, self.positives, tied
+        at = self.low.searchsorted(ties.low, "right") - 1
+        inside = np.flatnonzero((ties.low == ties.high) & ~tied[at])
+        at = at[inside]
+        passed = (ties.low[inside] - self.low[at]) / (self.high[at] - self.low[at])
+        shares = passed - np.where(np.diff(at, prepend=-1), 0, np.roll(passed, 1))
+
+        def cut(counts: Array, in_ties: Array) -> Array:
+            rest = counts - np.bincount(at, in_ties, len(counts)).astype(float)
+            below = rest[at] * shares
+            rest -= np.bincount(at, below, len(counts))
+            return np.insert(rest, at.repeat(2), np.column_stack([below, in_ties]).ravel())
+
+        negatives, positives = cut(self.negatives, ties.negatives[inside]), cut(self.positives, ties.positives[inside])
+        return negatives, positives, np.insert(tied, at.repeat(2), np.tile([False, True], len(at)))
+
+
+def _find_ties(packed: Array, bins: int) -> Histogram | None:
+    """For sorted values of a score's bits and then the truth's."""
+    probes = packed[:: max(len(packed) // _TIE_PROBES, _LEAST_TIE)] >> 1
+    repeated = probes[1:][probes[1:] == probes[:-1]]
+    if not len(repeated):
+        return None
+    bits = np.unique(repeated)
+    first, turn, end = (packed.searchsorted((bits << 1) + step) for step in range(3))
+    keys = to_keys(bits.view(np.float32))
+    return merge([Histogram(keys, keys, turn - first, end - turn)], bins)
 
 
 def _find_bins(keys: Array, bins: int, dropped: int) -> tuple[Array, Array, int]:
@@ -115,4 +159,7 @@ def merge(parts: Sequence[Histogram], bins: int = FINE) -> Histogram:
         low, negatives, positives = low.take(order), negatives.take(order), positives.take(order)
     starts, lasts, dropped = _find_bins(low, bins, max(part.dropped_bits for part in parts))
     negatives, positives = (_sum_bins(counts, starts, lasts) for counts in (negatives, positives))
-    return Histogram(low.take(starts), high.take(lasts), negatives, positives, dropped)
+    ties = [part.ties for part in parts if part.ties]
+    return Histogram(
+        low.take(starts), high.take(lasts), negatives, positives, dropped, merge(ties, bins) if ties else None
+    )

@@ -1,7 +1,7 @@
 """The metrics of a segmentation. Each turns an item's masks into a small state, from which its figures follow."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -98,10 +98,11 @@ class Curves:
     """A histogram of scores for each class that has them.
 
     The state has a column for each bin: its lowest and highest key, its negatives and its positives. Before each
-    histogram comes a column with its length and its dropped bits. For a hard mask the state is a single 0.
+    histogram comes a column with its length and its dropped bits, and after it comes that of its ties. For a hard
+    mask the state is a single 0.
     """
 
-    name = "histograms/1"
+    name = "histograms/2"
 
     def __init__(self, classes: Classes) -> None:
         self._classes = classes
@@ -116,7 +117,8 @@ class Curves:
     def pack(self, histograms: list[Histogram]) -> Array:
         tables = [
             table
-            for own in histograms
+            for whole in histograms
+            for own in (whole, whole.ties or Histogram.empty())
             for table in (
                 [[len(own.low)], [own.dropped_bits], [0], [0]],
                 [own.low, own.high, own.negatives, own.positives],
@@ -127,11 +129,17 @@ class Curves:
     def unpack(self, state: Array) -> dict[int, Histogram]:
         """By class id."""
         found, start = {}, 0
-        for index in self._classes.with_scores if state.ndim == 2 else ():
+
+        def read() -> Histogram:
+            nonlocal start
             length, dropped = state[:2, start].tolist()
             low, high, negatives, positives = state[:, start + 1 : start + 1 + length]
-            found[index] = Histogram(low.astype(np.uint32), high.astype(np.uint32), negatives, positives, dropped)
             start += 1 + length
+            return Histogram(low.astype(np.uint32), high.astype(np.uint32), negatives, positives, dropped)
+
+        for index in self._classes.with_scores if state.ndim == 2 else ():
+            whole, ties = read(), read()
+            found[index] = replace(whole, ties=ties) if len(ties.low) else whole
         return found
 
     def merge(self, a: Array, b: Array) -> Array:
@@ -143,7 +151,8 @@ class Curves:
 
     def fits(self, state: Array) -> bool:
         try:
-            return state.dtype == np.int64 and all(0 <= own.dropped_bits < 32 for own in self.unpack(state).values())
+            found = [own for whole in self.unpack(state).values() for own in (whole, whole.ties) if own]
+            return state.dtype == np.int64 and all(0 <= own.dropped_bits < 32 for own in found)
         except (IndexError, ValueError):
             return False
 

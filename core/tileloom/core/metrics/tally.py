@@ -1,7 +1,7 @@
 """From the states of segmented items to their report."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class MaskTally:
 
     def _coarse(self, histograms: dict[int, Histogram]) -> Array | None:
         table = np.zeros((3, len(histograms), self._bins), np.uint32)
-        for place, own in enumerate(merge([fine], self._bins) for fine in histograms.values()):
+        for place, own in enumerate(merge([replace(fine, ties=None)], self._bins) for fine in histograms.values()):
             table[0, place, : len(own.low)] = (own.low + own.high) // 2
             table[1:, place, : len(own.low)].view(np.float32)[:] = own.negatives, own.positives
         return table if histograms else None
