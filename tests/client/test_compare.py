@@ -69,7 +69,16 @@ def test_classes_are_matched_by_name():
         score(truth, scores, labels=list("abc")), score(2 - truth, scores[:, ::-1], labels=list("cba"))
     ).data
     assert all(entry["metrics"]["recall"]["difference"] == 0 for entry in found["per_class"])
-    assert found["metrics"]["roc_auc"]["interval"] == [0, 0]
+    assert (found["metrics"]["roc_auc"]["difference"], found["metrics"]["roc_auc"]["p"]) == (0, 1)
+
+
+@pytest.mark.parametrize("items", [25, 1000])
+def test_unchanged_answers_rule_out_only_as_much_as_their_number_can(items):
+    truth = np.arange(items) % 5 == 0
+    found = compare(score(truth, 0.1 + 0.8 * truth), score(truth, 0.2 + 0.6 * truth)).metrics
+    for name, trials in (("accuracy", items), ("recall", items // 5)):
+        reach = stats.binomtest(0, trials).proportion_ci(method="wilson").high
+        assert found[name]["interval"] == approx([-reach, reach])
 
 
 def test_other_items_or_another_truth_are_refused():

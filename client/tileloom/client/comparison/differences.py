@@ -10,6 +10,7 @@ from tileloom.client.report.names import LOWER_IS_BETTER, is_binary, segments
 from tileloom.client.report.result import Report
 from tileloom.core.metrics.bootstrap import Resampler, number_groups
 from tileloom.core.metrics.paired import paired_difference
+from tileloom.core.metrics.proportions import unseen_share
 from tileloom.core.metrics.report import MAIN_METRICS, plain
 from tileloom.core.types import Array
 from tileloom.wire.errors import InvalidInput
@@ -19,6 +20,8 @@ Data = dict[str, Any]
 LEAST_CHANGE = 0.01
 """A segmented item counts as fixed or broken if its Dice moved by so much."""
 _NOT_FIGURES = {"support", "tp", "fp", "fn", "tn", "items", "best_f1", "eer_threshold"}
+_NOT_SHARES = ("log_loss", "cross_entropy")
+_SHARES_OF_ALL = ("accuracy", "top_k_accuracy", "exact_match", "error_rate", "rank_1", "rank_5")
 _DEPENDS_ON = {
     "top_k": ("top_k_accuracy",),
     "tolerance": ("surface_dice",),
@@ -48,6 +51,23 @@ def _unlike(a: Data, b: Data) -> tuple[set[str], list[str]]:
 
 def _differences(a: dict[str, Array], b: dict[str, Array], sets: int, left_out: set[str]) -> Data:
     return {name: paired_difference(a[name], b[name], sets) for name in a if name in b and name not in left_out}
+
+
+def _allow_for_unseen(found: Data, trials: int) -> None:
+    """Resampling cannot see a changed answer that did not happen, and would give the interval no width."""
+    for name, entry in found.items():
+        if entry["interval"] and entry["interval"][0] == entry["interval"][1] and name not in _NOT_SHARES:
+            entry["interval"] = [min(max(entry["difference"] + side * unseen_share(trials), -1), 1) for side in (-1, 1)]
+
+
+def _widen_unchanged(scope: Data, groups: int) -> None:
+    """For figures of whole items. A mean over classes is given as many trials for each as the smallest class has."""
+    classes = [entry for entry in scope["per_class"] if entry["support"]]
+    smallest = min((entry["support"] for entry in classes), default=groups) * (len(classes) if classes[2:] else 1)
+    for name, entry in scope["metrics"].items():
+        _allow_for_unseen({name: entry}, groups if name in _SHARES_OF_ALL else min(groups, smallest))
+    for entry in scope["per_class"]:
+        _allow_for_unseen(entry["metrics"], min(groups, entry["support"] or groups))
 
 
 def _classes(a: Drawn, b: Drawn, data: Data, partners: list[int | None], left_out: set[str]) -> list[Data]:
@@ -105,11 +125,11 @@ def compare_reports(a: Report, b: Report, seed: int) -> Data:
             side.draw(chosen, groups, scope, seed) for side, scope in zip((first, second), scopes, strict=True)
         )
         metrics = plain(_differences(one.metrics, other.metrics, one.sets, left_out))
-        return {
-            "count": int(chosen.sum()),
-            "metrics": metrics,
-            "per_class": _classes(one, other, a.data, partners, for_classes),
-        }
+        per_class = _classes(one, other, a.data, partners, for_classes)
+        scope = {"count": int(chosen.sum()), "metrics": metrics, "per_class": per_class}
+        if not segments(task):
+            _widen_unchanged(scope, len(np.unique(groups[chosen])))
+        return scope
 
     whole = compare(np.ones(len(pairs), bool), (a.data, b.data))
     main = MAIN_METRICS[task] if MAIN_METRICS[task] in whole["metrics"] else "f1"

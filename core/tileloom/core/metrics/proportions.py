@@ -34,6 +34,11 @@ def wilson_interval(hits: Array, totals: Array, grouped: bool) -> Array:
     return np.array([np.where(share == 0, 0, centre - reach), np.where(share == 1, 1, centre + reach)])
 
 
+def unseen_share(trials: int) -> float:
+    """How common something may be that did not happen in so many trials: the top of Wilson's interval."""
+    return _Z**2 / (trials + _Z**2)
+
+
 def class_intervals(by_set: Array, grouped: bool) -> dict[str, Array]:
     """(2, classes) for each rate, from counts of (sets, classes, 4)."""
     tp, fp, fn, tn = np.moveaxis(by_set, -1, 0)
