@@ -28,6 +28,13 @@ def test_noise_in_the_timings_never_favours_more_views():
     assert choose([Trial(more, 0.70, 0.9), Trial(fewer, 0.73, 0.9)], 0.01, None)[0].setting == fewer
 
 
+@pytest.mark.parametrize("other", [Setting({"stride": 8}), Setting({"stride": 16}, int8=True)])
+def test_a_change_needs_a_gain_beyond_the_noise(other):
+    own = Trial(Setting({"stride": 16}), 1, 0.9)
+    chosen = [choose([own, Trial(other, seconds, 0.9)], 0.01, None)[0].setting for seconds in (0.95, 0.85)]
+    assert chosen == [own.setting, other]
+
+
 @pytest.mark.parametrize(
     ("found", "seconds", "verdicts"),
     [

@@ -39,14 +39,14 @@ class Goal:
     ] = None
     sample: Annotated[
         int | None,
-        Option(min=1, help="How many images to choose on, and to confirm on. Default: 8; 200 for a classifier."),
+        Option(min=1, help="How many images to choose on, and to confirm on. Default: 8; 400 for a classifier."),
     ] = None
 
     def settle(self, info: "ModelInfo") -> tuple[str, float, int]:
         if info.task.startswith("segment"):
             metric, loss, sample = "mean_dice" if len(info.usual_tile) == 3 else "roc_auc", 0.0005, 8
         else:
-            metric, loss, sample = "accuracy", 0.01, 200
+            metric, loss, sample = "accuracy", 0.01, 400
         return self.metric or metric, loss if self.loss is None else self.loss, self.sample or sample
 
 
@@ -139,6 +139,8 @@ def tune(
     )
     plot = out / "tune.png"
     check_replaceable([plot], force)
+    if int8 and (info.precision == "int8" or info.device != "cpu"):
+        raise InvalidSettings(f"--int8 is for a float model on a CPU; {info.name} is {info.precision} on {info.device}")
     if int8:
         extras.converter().check_destination(int8, force, list(model.iterdir()))
     options = {"threshold": threshold, "ignore": ignore, "label_map": read_label_map(label_map)}

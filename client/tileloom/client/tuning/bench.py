@@ -18,6 +18,9 @@ from tileloom.client.tuning.choice import Confirmation, Trial
 from tileloom.core.outputs import replacing
 from tileloom.wire.errors import InvalidInput
 
+_STEADY_SECONDS, _MOST_RUNS = 2, 5
+"""A shorter run is repeated, since a first call's set-up or a moment's other work would be much of its time."""
+
 
 class Bench:
     def __init__(
@@ -46,20 +49,22 @@ class Bench:
             for path in self._int8.iterdir():
                 shutil.copyfile(path, files.enter_context(replacing(folder / path.name)))
 
-    def _evaluate(self, setting: Setting, examples: Sequence[Example]) -> Report:
+    def _evaluate(self, setting: Setting, examples: Sequence[Example], timed: bool = False) -> Report:
         folder = self._int8 if setting.int8 else self._float
         extras.server().update_manifest(folder, setting.tables())
         with Client.local(folder, device=self._device) as client, progress(setting.name, len(examples)) as advance:
-            # A first call is slow where a GPU searches for kernels, and beside a classifier's short calls.
-            if client.models()[0].device != "cpu" or not setting.tiling:
+            if timed and client.models()[0].device != "cpu":  # A GPU's first call searches for kernels.
                 client.evaluate("model", examples[:1], **self._options)
-            report = client.evaluate("model", examples, on_item=lambda _: advance(), **self._options)
+            runs = [client.evaluate("model", examples, on_item=lambda _: advance(), **self._options)]
+            while timed and len(runs) < _MOST_RUNS and sum(run.data["seconds"] for run in runs) < _STEADY_SECONDS:
+                runs.append(client.evaluate("model", examples, **self._options))
+        report = min(runs, key=lambda run: run.data["seconds"])
         if report.failed:
             raise InvalidInput(f"{report.failed[0]['item']}: {report.failed[0]['error']}")
         return report
 
     def run(self, setting: Setting) -> Trial:
-        report = self._evaluate(setting, self._choosing)
+        report = self._evaluate(setting, self._choosing, timed=True)
         quality = report.metrics.get(self._metric)
         if quality is None:
             raise InvalidInput(f"{self._metric} is undefined on these images; choose another --metric")

@@ -9,7 +9,7 @@ from tileloom.client.tuning.candidates import Setting
 T = TypeVar("T")
 
 _NOISE = 1.1
-"""A change of runtime must be this much faster to count as faster, since two runs of one setting differ as much."""
+"""Each change, of tiling, runtime or precision, must gain this much, since two runs of one setting differ as much."""
 _FEWEST_TO_SPLIT = 4
 """An interval needs two groups, and the choice should have as many."""
 
@@ -62,15 +62,18 @@ def best(trials: Sequence[Trial]) -> Trial:
 
 
 def acceptable(trials: Sequence[Trial], loss: float) -> list[Trial]:
-    """Those within the loss of the best, from the fastest."""
+    """Those within the loss of the best, from the fastest. The first trial's tiling stays if none is faster."""
     floor = best(trials).quality - loss
     within = [trial for trial in trials if trial.quality >= floor]
+
+    def changes(setting: Setting) -> int:
+        return (setting.tiling != trials[0].setting.tiling) + bool(setting.runtime) + setting.int8
 
     def cost(trial: Trial) -> tuple[float, int]:
         """More views of the same tiling are never faster, whatever the clock said on a busy machine."""
         own = trial.setting
         fewer = (t for t in within if t.setting.without_views() == own.without_views() and t.setting.views <= own.views)
-        return max(t.seconds for t in fewer) * (_NOISE if own.runtime else 1), own.views
+        return max(t.seconds * _NOISE ** changes(t.setting) for t in fewer), own.views
 
     return sorted(within, key=cost)
 

@@ -114,7 +114,7 @@ def check_destination(folder: Path, force: bool, inputs: Sequence[Path] = ()) ->
         raise InvalidSettings(f"{folder} is a file, and a model is a folder")
     check_not_inputs(inputs, files)
     if not force and any(path.exists() for path in files):
-        raise InvalidSettings(f"{folder} already holds a model; choose another --out, or replace it with --force")
+        raise InvalidSettings(f"{folder} already holds a model; choose another folder, or replace it with --force")
 
 
 def write_model(folder: Path, manifest: Manifest, graph: "onnx.ModelProto") -> None:
