@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -44,6 +45,22 @@ def test_workers_share_a_port_metrics_and_limits_and_are_replaced(models, tmp_pa
         last = workers(server)
         server.process.terminate()
         assert server.process.wait(60) == 0 and not any(worker.is_running() for worker in last)
+
+
+@pytest.mark.slow
+def test_a_replacement_takes_no_calls_until_it_has_the_models_that_the_others_serve(models, tmp_path):
+    for name in ("colour", "identity"):
+        shutil.copytree(models / name, tmp_path / "models" / name)
+    sound = (manifest := tmp_path / "models/colour/model.toml").read_text()
+    with served(tmp_path / "models", tmp_path / "log", "--workers", 2) as server:
+        manifest.write_text(f"typo = 1\n{sound}")
+        workers(server)[0].kill()
+        eventually(lambda: server.metric("worker_restarts_total") >= 2)
+        with Client(server.address, connections=32) as client:
+            assert {client.classify("colour", flat_colour(255, 0, 0)).label for _ in range(32)} == {"red"}
+        assert "typo" in server.log.read_text()
+        manifest.write_text(sound)
+        eventually(lambda: sum(any(c.status == "LISTEN" for c in p.net_connections()) for p in workers(server)) == 2)
 
 
 @pytest.mark.slow

@@ -53,6 +53,8 @@ class ServerSettings:
     reload_seconds: float = 0
     """How often to look for changed models; 0 for never."""
     drain_seconds: float = 25
+    required: frozenset[str] = frozenset()
+    """Models that must not be broken at the start."""
 
     def __post_init__(self) -> None:
         self.access.check(self.listen)
@@ -104,7 +106,7 @@ async def _run(settings: ServerSettings, control: _Control, supervisor: Supervis
         elif settings.metrics_listen:
             plain = stack.enter_context(plain_port(settings.metrics_listen, metrics.registry, probes))
         devices = _open_devices(settings, metrics, on_lost)
-        registry = Registry(settings.models, devices, metrics)
+        registry = Registry(settings.models, devices, metrics, settings.required)
         engine = stack.enter_context(closing(Engine(devices, settings.limits, metrics)))
         listener = Listener(engine, registry, settings.listen, settings.access, shared=bool(supervisor))
         await listener.start()

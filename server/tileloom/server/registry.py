@@ -6,7 +6,7 @@ nothing else. A server that was given a folder is ready only while it has a mode
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,8 +38,13 @@ def _name(folder: Path) -> str:
 
 
 class Registry:
-    def __init__(self, root: Path | None, devices: Sequence[Device], metrics: Metrics) -> None:
-        """Load a model folder, or a folder of them. With no folder, only ready predictions can be scored."""
+    def __init__(
+        self, root: Path | None, devices: Sequence[Device], metrics: Metrics, required: Collection[str] = ()
+    ) -> None:
+        """Load a model folder, or a folder of them. With no folder, only ready predictions can be scored.
+
+        If a `required` model is broken, its error is raised.
+        """
         self._root, self._devices, self._metrics = root, devices, metrics
         self._models: dict[str, Model] = {}
         self._broken: set[str] = set()
@@ -47,6 +52,9 @@ class Registry:
         self._tried = {folder: _stamp(folder) for folder in (find_models(root) if root else [])}
         self._seen = dict(self._tried)
         failures = {folder: error for folder in self._tried if (error := self._load(folder))}
+        for folder, error in failures.items():
+            if _name(folder) in required:
+                raise error
         final = None if self._models or not failures else failures.popitem()[1]
         for folder, error in failures.items():
             self._report(_name(folder), error)

@@ -40,6 +40,13 @@ class _Report:
     ready: bool
     metrics: list[Metric]
 
+    @property
+    def models(self) -> set[str]:
+        samples = (
+            sample for family in self.metrics if family.name == "tileloom_model_info" for sample in family.samples
+        )
+        return {sample.labels["model"] for sample in samples if sample.value and self.ready}
+
 
 def _work(settings: ServerSettings, log_level: str, pipe: Connection) -> None:
     """A worker's main function."""
@@ -96,8 +103,8 @@ class _Worker:
 
 class _Pool:
     def __init__(self, settings: ServerSettings, count: int, log_level: str) -> None:
-        self._arguments = settings, log_level
-        self.workers = [_Worker(*self._arguments) for _ in range(count)]
+        self._settings, self._log_level = settings, log_level
+        self.workers = [_Worker(settings, log_level) for _ in range(count)]
         self._retired: list[Metric] = []
         self._replacing = threading.Lock()
         self._restarts = Counter("tileloom_worker_restarts", "Workers that died and were replaced.", registry=None)
@@ -116,10 +123,12 @@ class _Pool:
                 raise cause
             worker.report = replace(worker.report, ready=False)
             if time.monotonic() - worker.started >= _RESTART_SECONDS:
-                log.error("replacing a worker: %s", cause)
+                log.error("replacing the worker with the process id %s: %s", worker.process.pid, cause)
+                # The others may hold an older version of a broken model. A worker without it would fail its callers.
+                served = frozenset(name for other in self.workers for name in other.report.models)
                 with self._replacing:
                     self._retired = merge([self._retired, totals(worker.report.metrics)])
-                    self.workers[place] = _Worker(*self._arguments)
+                    self.workers[place] = _Worker(replace(self._settings, required=served), self._log_level)
                 self._restarts.inc()
 
     def stop(self, seconds: float) -> None:
@@ -150,8 +159,10 @@ def _claimed_port(address: str) -> Iterator[str]:
 def serve_workers(settings: ServerSettings, count: int, log_level: str = "info") -> None:
     """Serve from `count` processes until SIGINT or SIGTERM. Each has an equal part of the threads, memory and calls."""
     limits = settings.limits
-    if settings.listen.startswith("unix:") or count > limits.calls:
-        raise InvalidSettings("--workers needs a HOST:PORT to listen on, and --max-calls of at least one for each")
+    if settings.listen.startswith("unix:"):
+        raise InvalidSettings("--workers needs a HOST:PORT to listen on")
+    if count > limits.calls:
+        raise InvalidSettings(f"{count} workers need --max-calls of at least {count}")
     set_threads(max(count_cores() // count, 1))
     share = replace(limits, memory=limits.memory // count, calls=limits.calls // count, workers=count)
     signals: list[int] = []
