@@ -24,6 +24,17 @@ tests:
       exp_annotations: {summary: Over 1% of calls fail in the server or the model.}
 - interval: 1m
   input_series:
+  - {series: 'tileloom_images_total{model="m",status="OK"}', values: 0+100x60}
+  - {series: 'tileloom_images_total{model="m",status="INVALID_ARGUMENT"}', values: 0x20 0+10x40}
+  alert_rule_test:
+  - {eval_time: 19m, alertname: TileloomImagesFail}
+  - eval_time: 50m
+    alertname: TileloomImagesFail
+    exp_alerts:
+    - exp_labels: {model: m, severity: warning}
+      exp_annotations: {summary: Over 5% of images get an error in place of a result.}
+- interval: 1m
+  input_series:
   - {series: 'tileloom_refusals_total{reason="overloaded"}', values: 0x20 0+60x40}
   alert_rule_test:
   - {eval_time: 19m, alertname: TileloomOverloaded}

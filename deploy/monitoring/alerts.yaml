@@ -13,6 +13,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: Over 1% of calls fail in the server or the model.}
+      - alert: TileloomImagesFail
+        expr: >-
+          sum by (model) (rate(tileloom_images_total{status!="OK"}[5m]))
+          / sum by (model) (rate(tileloom_images_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: Over 5% of images get an error in place of a result.}
       - alert: TileloomOverloaded
         expr: sum(rate(tileloom_refusals_total{reason="overloaded"}[5m])) > 0.1
         for: 10m

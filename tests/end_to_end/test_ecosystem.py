@@ -66,6 +66,14 @@ def test_a_failure_is_logged_with_its_request_id(server):
     assert [line["status"] for line in logged(server.log) if line.get("request_id") == "r-1"] == ["NOT_FOUND"]
 
 
+def test_images_that_fail_within_a_call_are_counted_and_logged(server):
+    with Client(server.address) as client:
+        client.classify_many("colour", [b"xx", noise(8, 8, 3), b"yy"])
+        client.features_many("colour", [b"xx"])
+    assert server.metric("images_total", model="colour", status="INVALID_ARGUMENT") == 3
+    assert "2 of 3 images failed" in server.log.read_text()
+
+
 def test_the_alerts_and_the_metrics_pass_promtool(server):
     run(tool("promtool"), "test", "rules", MONITORING / "alerts.test.yaml")
     run(tool("promtool"), "check", "metrics", input=get(f"http://{server.plain}/metrics")[1])

@@ -19,6 +19,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         add = self._add
         self.requests = add(Counter, "requests", "Finished calls.", "rpc", "model", "status")
+        self.images = add(Counter, "images", "Images in Classify and ExtractFeatures calls.", "model", "status")
         self.request_seconds = add(Histogram, "request_seconds", "A call's time.", "rpc", "model", buckets=_SECONDS)
         self.stage_seconds = add(Histogram, "stage_seconds", "Time by stage.", "model", "stage", buckets=_SECONDS)
         self.batch_size = add(Histogram, "batch_size", "Real inputs in a batch.", "model", buckets=_SIZES)

@@ -6,7 +6,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar, cast, get_args
 
@@ -46,6 +46,16 @@ class Servicer:
         model = self.registry.get(name)
         _model_name.set(model.name)
         return model
+
+    def count_images(self, model: Model, outcomes: Sequence[object]) -> None:
+        """For a call that succeeds even if its images fail. The first failure is logged."""
+        failures = [outcome for outcome in outcomes if isinstance(outcome, TileloomError)]
+        self.engine.metrics.images(model.name, "OK").inc(len(outcomes) - len(failures))
+        for failure in failures:
+            self.engine.metrics.images(model.name, failure.status).inc()
+        if failures:
+            fields = {"model": model.name, "status": failures[0].status}
+            log.info("%d of %d images failed: %s", len(failures), len(outcomes), failures[0], extra={"fields": fields})
 
 
 def parse(kind: Any, data: bytes) -> Any:

@@ -60,6 +60,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
     async def Classify(self, request: vision_pb2.ClassifyRequest, context: Context) -> vision_pb2.ClassifyResponse:
         model, images = self.model(request.model), read_images(request.images, self.engine.limits)
         result = await classify_live(self.engine, model, images, _threshold(request))
+        self.count_images(model, result)
         return await self.engine.compute(is_heavy(model, images), replies.classifications, model, result, request.top_k)
 
     @rpc
@@ -69,6 +70,7 @@ class VisionServicer(Servicer, vision_pb2_grpc.VisionServiceServicer):
         model, images = self.model(request.model), read_images(request.images, self.engine.limits)
         extractor = Extractor(self.engine, model, messages.features_from_message(request.settings), Caller())
         outcomes = await extractor.run(images)
+        self.count_images(model, outcomes)
         return await self.engine.compute(len(images) > 1, replies.features, model, extractor.layer_name, outcomes)
 
     @rpc
