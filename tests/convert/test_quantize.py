@@ -5,6 +5,7 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from tileloom.client import Client, InvalidInput, InvalidSettings
 from tileloom.convert import quantize
@@ -79,6 +80,15 @@ def test_an_int8_model_serves_and_says_what_it_is(cli, tmp_path):
     assert read_model(again.folder).version == read_model(tmp_path / "q").version
     with pytest.raises(InvalidSettings, match="quantised already"):
         quantize(tmp_path / "q", paths, tmp_path / "twice")
+
+
+def test_a_classifiers_check_shows_how_little_a_few_images_prove(cli, tmp_path):
+    make_model(tmp_path / "m", network("classify"), "classify")
+    for index, image in enumerate(IMAGES):
+        save(tmp_path / f"images/{index}.png", image)
+    done = cli("quantize", tmp_path / "m", tmp_path / "images", "--out", tmp_path / "q", "--json").json
+    expected = stats.binomtest(round(12 * done["agreement"]), 12).proportion_ci(method="wilson")
+    assert done["intervals"]["agreement"] == pytest.approx(list(expected)) and done["intervals"]["loss"][1] > 0.2
 
 
 def test_the_layers_that_hurt_stay_in_float(tmp_path):
