@@ -81,6 +81,10 @@ def _try(bench: "Bench", settings: Iterable[Setting]) -> list[Trial]:
     return trials
 
 
+def _suits_int8(info: "ModelInfo") -> bool:
+    return info.device == "cpu" and info.precision != "int8"
+
+
 def _search(bench: "Bench", info: "ModelInfo", manifest: dict[str, Any], loss: float) -> list[Trial]:
     """Tilings first, then runtimes under the fastest acceptable one, and then int8."""
     segments, on_gpu = info.task.startswith("segment"), info.device != "cpu"
@@ -88,7 +92,7 @@ def _search(bench: "Bench", info: "ModelInfo", manifest: dict[str, Any], loss: f
     trials = [bench.run(first), *_try(bench, others)]  # If the first fails, the fault is in the data.
     good = [trial.setting for trial in acceptable(trials, loss)]
     trials += _try(bench, runtimes(good[0], len(info.input_shape) - 1, on_gpu))
-    if not on_gpu and info.precision != "int8":
+    if _suits_int8(info):
         try:
             bench.quantize()
         except TileloomError as error:
@@ -139,7 +143,7 @@ def tune(
     )
     plot = out / "tune.png"
     check_replaceable([plot], force)
-    if int8 and (info.precision == "int8" or info.device != "cpu"):
+    if int8 and not _suits_int8(info):
         raise InvalidSettings(f"--int8 is for a float model on a CPU; {info.name} is {info.precision} on {info.device}")
     if int8:
         extras.converter().check_destination(int8, force, list(model.iterdir()))

@@ -53,21 +53,22 @@ def _differences(a: dict[str, Array], b: dict[str, Array], sets: int, left_out: 
     return {name: paired_difference(a[name], b[name], sets) for name in a if name in b and name not in left_out}
 
 
-def _allow_for_unseen(found: Data, trials: int) -> None:
+def _allow_for_unseen(name: str, entry: Data, trials: int) -> None:
     """Resampling cannot see a changed answer that did not happen, and would give the interval no width."""
-    for name, entry in found.items():
-        if entry["interval"] and entry["interval"][0] == entry["interval"][1] and name not in _NOT_SHARES:
-            entry["interval"] = [min(max(entry["difference"] + side * unseen_share(trials), -1), 1) for side in (-1, 1)]
+    if entry["interval"] and entry["interval"][0] == entry["interval"][1] and name not in _NOT_SHARES:
+        reach = unseen_share(trials)
+        entry["interval"] = np.clip([entry["difference"] - reach, entry["difference"] + reach], -1, 1).tolist()
 
 
 def _widen_unchanged(scope: Data, groups: int) -> None:
     """For figures of whole items. A mean over classes is given as many trials for each as the smallest class has."""
-    classes = [entry for entry in scope["per_class"] if entry["support"]]
-    smallest = min((entry["support"] for entry in classes), default=groups) * (len(classes) if classes[2:] else 1)
+    supports = [own["support"] for own in scope["per_class"] if own["support"]]
+    for_means = min(supports, default=groups) * (len(supports) if len(supports) > 2 else 1)
     for name, entry in scope["metrics"].items():
-        _allow_for_unseen({name: entry}, groups if name in _SHARES_OF_ALL else min(groups, smallest))
-    for entry in scope["per_class"]:
-        _allow_for_unseen(entry["metrics"], min(groups, entry["support"] or groups))
+        _allow_for_unseen(name, entry, groups if name in _SHARES_OF_ALL else min(groups, for_means))
+    for own in scope["per_class"]:
+        for name, entry in own["metrics"].items():
+            _allow_for_unseen(name, entry, min(groups, own["support"] or groups))
 
 
 def _classes(a: Drawn, b: Drawn, data: Data, partners: list[int | None], left_out: set[str]) -> list[Data]:
