@@ -94,7 +94,7 @@ class Histogram:
         The rest of such a bin is taken to be spread evenly over its range.
         """
         tied, ties = self.low == self.high, self.ties
-        if ties is None:
+        if ties is None or not self.dropped_bits:
             return self.negatives, self.positives, tied
         at = self.low.searchsorted(ties.low, "right") - 1
         inside = np.flatnonzero((ties.low == ties.high) & ~tied[at])
