@@ -70,6 +70,8 @@ def test_classes_are_matched_by_name():
     ).data
     assert all(entry["metrics"]["recall"]["difference"] == 0 for entry in found["per_class"])
     assert (found["metrics"]["roc_auc"]["difference"], found["metrics"]["roc_auc"]["p"]) == (0, 1)
+    reach = stats.binomtest(0, 30).proportion_ci(method="wilson").high
+    assert found["metrics"]["roc_auc"]["interval"] == approx([-reach, reach])
 
 
 @pytest.mark.parametrize("items", [25, 1000])

@@ -1,5 +1,7 @@
 """The metrics against scikit-learn."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -75,8 +77,11 @@ def test_merging_does_not_depend_on_order_or_split(seed, bins):
     rng = np.random.default_rng(seed)
     scores, truth = sigmoid(rng.normal(size=900) * 9).round(rng.integers(1, 9)), rng.random(900) < 0.4
     whole, total = Histogram.of(scores, truth, bins), Histogram.empty()
-    for part in np.array_split(rng.permutation(900), 5):
-        total = merge([total, Histogram.of(scores[part], truth[part], bins)], bins)
+    parts = [Histogram.of(scores[part], truth[part], bins) for part in np.array_split(rng.permutation(900), 5)]
+    for part in parts:
+        total = merge([total, part], bins)
+    # Ties are found within each part, so they depend on the split, but not on the order.
+    np.testing.assert_equal(asdict(total), asdict(merge(parts[::-1], bins)))
     assert len(whole.low) <= bins
     np.testing.assert_equal(vars(total) | {"ties": None}, vars(whole) | {"ties": None})
     assert [counts.sum() for counts in total.with_ties_apart()[:2]] == approx([(~truth).sum(), truth.sum()])
